@@ -1,0 +1,1 @@
+"""Datasets, tables, CF files and scikit-fda objects into blocks, and back."""

@@ -1,0 +1,89 @@
+"""Scalars that name groups."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from xfda import engine
+from xfda.data.cells import as_text, not_numbers
+from xfda.data.columns import LEVELS, SEPARATED
+from xfda.data.names import listing
+from xfda.data.panel import Panel
+from xfda.errors import DataError
+from xfda.numerics.arrays import Floats
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A variable's levels, in order. They match whatever their letter case or surrounding blanks."""
+
+    name: str
+    labels: tuple[str | float | bool, ...]
+
+    def codes(self, values: Any) -> Any:
+        """Each value's place among the levels, as floats: NaN where missing."""
+        if engine.is_chunked(values):
+            return values.map_blocks(self.codes, meta=np.empty(0))
+        codes, distinct = pd.factorize(values)
+        places = {key: place for place, key in enumerate(_keys(self.labels))}
+        keys = _keys(distinct)
+        if unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]:
+            raise DataError(f"{self.name!r} has the level {listing(unseen, 3)}, which the fit did not see: it knows {listing(self.labels)}.")
+        found: Floats = np.array([*(places.get(key, np.nan) for key in keys), np.nan])[codes]
+        return found
+
+
+def _keys(labels: Any) -> list[str]:
+    plain = [int(label) if isinstance(label, bool | np.bool_) else label for label in labels]
+    text = as_text(pd.Series(plain, dtype=object)).fillna("").str.casefold().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
+    return [{"true": "1", "false": "0"}.get(key, key) for key in text]
+
+
+def distinct(values: Any) -> Any:
+    """The values that occur, without the missing ones."""
+    if engine.is_chunked(values):
+        parts = [block.map_blocks(pd.unique, meta=values._meta) for block in values.blocks]
+        values = np.concatenate(engine.compute(parts, "reading"))
+    found = pd.Series(pd.unique(values)).dropna()
+    return as_text(found).dropna().drop_duplicates() if found.dtype.kind not in "fiub" else found
+
+
+def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
+    """The levels that occur, in a categorical's own order or else sorted; `among` picks the subjects that count."""
+    values = panel.column(name)
+    found = distinct(values if among is None else values[among]).sort_values()
+    if found.dtype.kind == "f" and (found % 1 == 0).all():
+        found = found.astype(np.int64)
+    declared = json.loads(panel.ds.variables[name].attrs.get(LEVELS, "[]"))
+    labels = sorted(found.tolist(), key=lambda label: declared.index(label) if label in declared else len(declared))
+    by_key: dict[str, Any] = {}
+    for key, label in zip(_keys(labels), labels, strict=True):
+        if key in by_key and len(key) == 1:
+            raise DataError(f"{name!r} has the levels {by_key[key]!r} and {label!r}. If they differ, give them longer names; if not, one.")
+        by_key.setdefault(key, label)
+    if len(by_key) > most:
+        raise DataError(f"{name!r} has {len(by_key):,} different values, but a grouping may have at most {most}. Bin or pool them.")
+    return Factor(name, tuple(by_key.values()))
+
+
+def is_factor(panel: Panel, name: str) -> bool:
+    """Whether a scalar names groups. Numbers that arrived as text are never taken for groups."""
+    variable = panel.ds.variables[name]
+    if LEVELS in variable.attrs or isinstance(variable.dtype, pd.CategoricalDtype):
+        return True
+    if variable.dtype.kind not in "OUST":
+        return False
+    found = distinct(panel.column(name)).astype("string")
+    numbers = pd.to_numeric(found, errors="coerce").notna()
+    if numbers.all():
+        return bool(found.str.match(r"0\d").any())
+    nearly = numbers | found.str.fullmatch(SEPARATED) | found.str.fullmatch(r"[<>≤≥~]=?\s*[+-]?[\d.,]+|[+-]?[\d.,]+\s*%")
+    if nearly.mean() >= 0.5:
+        error = not_numbers(name, str(found[~numbers].iloc[0]))
+        raise DataError(f"{error} If the entries are groups, write C({name}) or make the column categorical.")
+    return True

@@ -1,0 +1,1 @@
+"""The estimators, labelled in and labelled out; their results and files."""

@@ -1,0 +1,1 @@
+"""Arrays in, frozen dataclasses out. Nothing here knows xarray or dask."""

@@ -1,0 +1,158 @@
+"""Each subject's Gaussian solve, on which likelihoods, scores and intervals all rest.
+
+In units of the noise, a subject's residuals are r = Z x + e with x and e standard normal, so
+their covariance is V = I + Z Z'. The solve runs in the m points or the k coordinates of x,
+whichever are fewer.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from xfda.numerics.arrays import Floats, Ints
+from xfda.numerics.compiled import kernel, read_only
+
+
+@dataclass(frozen=True)
+class Conditioned:
+    """The solve for n subjects with N measurements in all."""
+
+    offsets: Ints
+    design: Floats  # Z, (N, k)
+    gain: Floats  # H = V^-1 Z, (N, k); empty unless asked for
+    residual: Floats  # V^-1 r, (N,)
+    precision: Floats  # diagonal of V^-1, (N,); filled along with the gain
+    latent: Floats  # E[x | r] = Z' V^-1 r, (n, k)
+    deviance: Floats  # log det V + r' V^-1 r, (n,)
+
+    def information(self, size: int | None = None) -> Floats:
+        """Each subject's W = Z' V^-1 Z = I - Cov[x | r], in the first `size` coordinates."""
+        return products(self.offsets[:-1], self.offsets[1:], self.design[:, :size], self.gain[:, :size])
+
+
+def products(starts: Ints, stops: Ints, left: Floats, right: Floats) -> Floats:
+    """left' right over each run of rows, (run, a, b)."""
+    return _products(starts, stops, np.ascontiguousarray(left), np.ascontiguousarray(right))
+
+
+def condition(
+    offsets: Ints, rows: tuple[Ints, Floats], value: Floats, mean: Floats, root: Floats, noise: Floats, gain: bool
+) -> Conditioned:
+    """Solve for curves with coefficients `mean` + `root` x, measured with variances `noise`."""
+    design, residual = _whiten(*rows, read_only(value), read_only(mean), read_only(root), noise)
+    return Conditioned(offsets, design, *_solve(offsets, design, residual, gain))
+
+
+@kernel
+def _whiten(first: Ints, band: Floats, value: Floats, mean: Floats, root: Floats, noise: Floats) -> tuple[Floats, Floats]:
+    design = np.zeros((len(value), root.shape[1]))
+    residual = np.empty(len(value))
+    for j in range(len(value)):
+        scale, fitted = 1 / np.sqrt(noise[j]), 0.0
+        for a in range(band.shape[1]):
+            row, weight = first[j] + a, band[j, a] * scale
+            fitted += band[j, a] * mean[row]
+            for c in range(root.shape[1]):
+                design[j, c] += weight * root[row, c]
+        residual[j] = (value[j] - fitted) * scale
+    return design, residual
+
+
+@kernel
+def _invert(matrix: Floats, size: int, work: Floats) -> float:
+    """Replace the leading block, given by its lower triangle, with its inverse; return its log det."""
+    log_det, product = 0.0, 1.0
+    for a in range(size):  # rows of the Cholesky factor in `matrix`, of its inverse in the columns of `work`
+        for b in range(a + 1):
+            total = matrix[a, b]
+            for c in range(b):
+                total -= matrix[a, c] * matrix[b, c]
+            if b < a:
+                matrix[a, b] = total * work[b, b]
+            else:
+                total = max(total, 1.0)  # a pivot of I + Z Z' falls below 1 by rounding alone
+                work[a, a] = 1 / np.sqrt(total)
+                product *= total
+        if product > 1e200:
+            log_det, product = log_det + np.log(product), 1.0
+        for b in range(a):
+            total = 0.0
+            for c in range(b, a):
+                total += matrix[a, c] * work[b, c]
+            work[b, a] = -total * work[a, a]
+    for a in range(size):
+        for b in range(a + 1):
+            total = 0.0
+            for c in range(a, size):
+                total += work[a, c] * work[b, c]
+            matrix[a, b] = matrix[b, a] = total
+    return log_det + np.log(product)
+
+
+@kernel
+def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+    n, k = len(offsets) - 1, design.shape[1]
+    gain = np.zeros((len(raw) if with_gain else 0, k))
+    residual, precision = np.empty(len(raw)), np.zeros(len(raw))
+    latent, deviance = np.zeros((n, k)), np.zeros(n)
+    inverse, work, moment = np.empty((k, k)), np.empty((k, k)), np.empty(k)
+    for i in range(n):
+        start, m = offsets[i], offsets[i + 1] - offsets[i]
+        if m <= k:
+            for a in range(m):
+                for b in range(a + 1):
+                    total = 1.0 if a == b else 0.0
+                    for c in range(k):
+                        total += design[start + a, c] * design[start + b, c]
+                    inverse[a, b] = total
+            deviance[i] = _invert(inverse, m, work)
+            for a in range(m):
+                j, total = start + a, 0.0
+                for b in range(m):
+                    total += inverse[a, b] * raw[start + b]
+                residual[j], precision[j] = total, inverse[a, a]
+                deviance[i] += total * raw[j]
+                for c in range(k):
+                    latent[i, c] += total * design[j, c]
+                for b in range(m if with_gain else 0):
+                    weight = inverse[a, b]
+                    for c in range(k):
+                        gain[j, c] += weight * design[start + b, c]
+            continue
+        own = design[start : start + m]
+        np.dot(own.T, own, inverse)
+        for c in range(k):
+            inverse[c, c] += 1.0
+            moment[c] = 0.0
+        deviance[i] = _invert(inverse, k, work)
+        for j in range(start, start + m):
+            for c in range(k):
+                moment[c] += raw[j] * design[j, c]
+        for a in range(k):
+            total = 0.0
+            for c in range(k):
+                total += inverse[a, c] * moment[c]
+            latent[i, a] = total
+            deviance[i] += total * total
+        if with_gain:
+            np.dot(own, inverse, gain[start : start + m])
+        for j in range(start, start + m):
+            total, leverage = raw[j], 0.0
+            for c in range(k):
+                total -= design[j, c] * latent[i, c]
+            for c in range(k if with_gain else 0):
+                leverage += design[j, c] * gain[j, c]
+            residual[j], precision[j] = total, 1 - leverage
+            deviance[i] += total * total
+    return gain, residual, precision, latent, deviance
+
+
+@kernel
+def _products(starts: Ints, stops: Ints, left: Floats, right: Floats) -> Floats:
+    result = np.zeros((len(starts), left.shape[1], right.shape[1]))
+    for i in range(len(starts)):
+        if stops[i] > starts[i]:
+            np.dot(left[starts[i] : stops[i]].T, right[starts[i] : stops[i]], result[i])
+    return result

@@ -1,0 +1,97 @@
+"""Several processes and their correlation: what all of a subject's measurements say of each curve."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import scipy.linalg
+
+from xfda.numerics.arrays import Floats, square_root
+from xfda.numerics.blocks import Block
+from xfda.numerics.process import Process
+
+
+@dataclass(frozen=True)
+class Joint:
+    """The processes' latent coordinates, one after another, have covariance I + `coupling`."""
+
+    processes: tuple[Process, ...]
+    coupling: Floats  # empty where they are taken as independent
+
+    @classmethod
+    def independent(cls, *processes: Process) -> Joint:
+        return cls(processes, np.zeros((0, 0)))
+
+    @classmethod
+    def of(cls, processes: list[Process], correlations: dict[tuple[int, int], Floats]) -> Joint:
+        """Assemble pairwise correlations, and move to a valid covariance with the same margins."""
+        parts = cls.independent(*processes).parts
+        matrix = np.eye(parts[-1].stop)
+        for (first, second), r in correlations.items():
+            matrix[parts[first], parts[second]][: r.shape[0], : r.shape[1]] = r
+            matrix[parts[second], parts[first]][: r.shape[1], : r.shape[0]] = r.T
+        # Weighted by the eigenvalues, the repair falls on the minor components, whose correlations are least sure.
+        weights = np.concatenate([np.maximum(p.eigenvalues / (p.eigenvalues[0] or 1), 1e-8) ** 0.25 for p in processes])
+        root = square_root(matrix * np.outer(weights, weights)) / weights[:, None]
+        for part in parts:
+            factor = np.linalg.cholesky(root[part] @ root[part].T + 1e-12 * np.eye(part.stop - part.start))
+            root[part] = scipy.linalg.solve_triangular(factor, root[part], lower=True)
+        return cls(tuple(processes), (root @ root.T - np.eye(len(root))) * (1 - 1e-6))
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Where each process's coordinates stand."""
+        return [slice(a, b) for a, b in pairwise(np.cumsum([0, *(p.size for p in self.processes)]).tolist())]
+
+    @cached_property
+    def covariance(self) -> Floats:
+        identity = np.eye(self.parts[-1].stop)
+        return identity + self.coupling if self.coupling.size else identity
+
+    @cached_property
+    def estimation_error(self) -> Floats:
+        return np.asarray(scipy.linalg.block_diag(*(p.estimation_error for p in self.processes)))
+
+    def latent(self, block: Block, onto: Floats) -> Floats:
+        """E[x | all measurements] times `onto`."""
+        if self.coupling.size:
+            return self.rows(block, lambda piece: self.posterior(piece, spread=False)[0] @ onto)
+        result = np.zeros((len(block), onto.shape[1]))
+        for process, curves, part in zip(self.processes, block.curves, self.parts, strict=True):
+            count = int(np.flatnonzero(onto[part].any(axis=1)).max(initial=0)) + 1
+            result += process.latent(curves, count) @ onto[part][:count]
+        return result
+
+    def rows(self, block: Block, function: Callable[[Block], Floats]) -> Floats:
+        """Apply a function in pieces small enough to hold a matrix for each subject."""
+        shared = all(c.complete for c in block.curves)
+        size = len(self.covariance)
+        pieces = block.pieces(2_000_000) if shared else block.pieces(50_000, overhead=size * size // 20 + 1)
+        return np.concatenate([function(piece) for piece in pieces])
+
+    def posterior(self, block: Block, spread: bool = True) -> tuple[Floats, Floats]:
+        """Mean (subject, k) and, with `spread`, covariance (subject or 1, k, k) of x given the measurements."""
+        evidence = [process.evidence(curves) for process, curves in zip(self.processes, block.curves, strict=False)]
+        latent, size = np.hstack([g for g, _ in evidence]), len(self.covariance)
+        information = np.zeros((max(len(w) for _, w in evidence) if len(block) else 0, size, size))
+        for (_, w), part in zip(evidence, self.parts, strict=True):
+            information[:, part, part] = w
+        if not self.coupling.size:
+            return latent, self.covariance - information
+        # Coupling adds Z coupling Z' to the measurements' covariance; Woodbury's identity carries g and W over.
+        system = np.eye(size) + information @ self.coupling
+        if len(system) == 1:
+            mean = np.linalg.solve(system[0], latent.T).T @ self.covariance
+        else:
+            mean = np.linalg.solve(system, latent[:, :, None])[:, :, 0] @ self.covariance
+        if not spread:
+            return mean, information[:0]
+        return mean, self.covariance - self.covariance @ np.linalg.solve(system, information) @ self.covariance
+
+    def honest(self, covariance: Floats) -> Floats:
+        """A posterior covariance widened by the error of having estimated the processes."""
+        return covariance + covariance @ self.estimation_error @ covariance

@@ -1,0 +1,212 @@
+"""The published moment estimators: mean and (cross-)covariance under a Sobolev norm.
+
+They minimise the paper's objectives in a spline space, from sums over subjects. Each sum is kept
+by fold, so cross-validation over subjects needs no further pass.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from xfda.numerics.arrays import Additive, Floats, square_root
+from xfda.numerics.basis import Basis
+from xfda.numerics.blocks import Block, Blocks, Points
+from xfda.numerics.priors import inverse_root
+from xfda.numerics.process import Process
+from xfda.numerics.smoothing import PENALTIES, path, roughness
+from xfda.numerics.sparse import Report
+
+FOLDS = 5
+_PIECE = 20_000
+
+
+@dataclass(frozen=True)
+class Normal(Additive):
+    """Normal equations of a weighted least squares problem, with a first axis over the folds."""
+
+    weight: Floats
+    gram: Floats
+    moment: Floats
+
+
+@dataclass(frozen=True)
+class Mean:
+    basis: Basis
+    coefficients: Floats
+    penalty: float
+    bread: Floats  # maps a subject's weighted residuals to its influence on the coefficients
+
+
+def default_basis(domain: tuple[float, float], subjects: int, smallest: int = 4) -> Basis:
+    return Basis.even(domain, max(smallest, min(28, round(16 * max(1, subjects / 1000) ** 0.08))))
+
+
+def fit_mean(data: Blocks, basis: Basis, centre: float, penalty: float | None = None) -> Mean:
+    """Each subject's mean squared error, averaged, plus `penalty` times the curvature."""
+    normal = data.sum(partial(_mean_sums, basis=basis, centre=centre))
+    coefficients, penalty = _solve(normal, roughness(basis), penalty)
+    bread = np.linalg.pinv(normal.gram.sum(axis=0) + penalty * normal.weight.sum() * roughness(basis), hermitian=True)
+    return Mean(basis, coefficients + centre * basis.constant, penalty, bread)
+
+
+def zero_mean(basis: Basis) -> Mean:
+    return Mean(basis, np.zeros(basis.size), 0.0, np.zeros((basis.size, basis.size)))
+
+
+def fit_surface(
+    data: Blocks, means: tuple[Mean, ...], same_time: bool = False, penalty: float | None = None
+) -> tuple[Floats, float]:
+    """Coefficients of the covariance of one variable, or the cross-covariance of two, and the penalty.
+
+    A measurement is never multiplied by itself, nor without `same_time` by the other variable's
+    at the same instant: such products carry the covariance of the errors.
+    """
+    normal = data.sum(partial(_surface_sums, means=means, same_time=same_time))
+    if not normal.weight.any():
+        raise NoPairsError
+    left, right = means[0].basis, means[-1].basis
+    one, other = _sobolev_root(left), _sobolev_root(right)
+    gram = _band_products(left, one).T @ normal.gram @ _band_products(right, other)
+    size = left.size * right.size
+    gram = gram.reshape(FOLDS, left.size, left.size, right.size, right.size).swapaxes(2, 3).reshape(FOLDS, size, size)
+    moment = (one.T @ normal.moment @ other).reshape(FOLDS, size)
+    coefficients, penalty = _solve(Normal(normal.weight, gram, moment), np.eye(size), penalty)
+    return one @ coefficients.reshape(left.size, right.size) @ other.T, penalty
+
+
+class NoPairsError(ValueError):
+    """No subject has a pair of measurements to multiply."""
+
+
+def fit_process(data: Blocks, mean: Mean, penalty: float | None = None) -> tuple[Process, Report]:
+    """The positive part of the covariance; the noise is the diagonal's excess over the middle half."""
+    basis = mean.basis
+    covariance, penalty = fit_surface(data, (mean,), penalty=penalty)
+    diagonal = data.sum(partial(_diagonal_sums, mean=mean, covariance=covariance))
+    count, squares, fitted = diagonal.middle if diagonal.middle[0] else diagonal.overall
+    noise = max(squares - fitted, 0.01 * squares) / count
+    mean_error = mean.bread @ square_root(diagonal.influence)
+    ends = np.array(basis.domain)
+    process = Process.from_covariance(basis, mean.coefficients, covariance, ends, np.full(2, noise), mean_error)
+    process = process.leading(max(1, np.count_nonzero(process.eigenvalues > 1e-8 * process.eigenvalues[0])))
+    choices = {"n_basis": basis.size, "mean_penalty": mean.penalty, "covariance_penalty": penalty}
+    return process, Report("rkhs", True, choices)
+
+
+def choose_count(data: Blocks, process: Process, subjects: int, criterion: str) -> int:
+    """The number of components, by AIC or BIC of the variable's marginal Gaussian likelihood."""
+    most = max(1, np.count_nonzero(process.eigenvalues > NEAR_ZERO * process.eigenvalues[0]))
+    deviances = data.sum(partial(_deviances, process=process, most=most))
+    return 1 + int(np.argmin(deviances + np.arange(most) * (2 if criterion == "aic" else np.log(subjects))))
+
+
+NEAR_ZERO = 0.05  # of the first eigenvalue; the slope divides by those that are kept
+
+
+def _deviances(block: Block, process: Process, most: int) -> Floats:
+    deviances = np.zeros(most)
+    for piece in block.pieces(_PIECE):
+        for count in range(most):
+            solved = process.leading(count + 1).condition(piece.curves[0].points, gain=False)
+            deviances[count] += piece.weights @ solved.deviance
+    return deviances
+
+
+def _solve(normal: Normal, penalty: Floats, strength: float | None) -> tuple[Floats, float]:
+    weight, gram, moment = normal.weight.sum(), normal.gram.sum(axis=0), normal.moment.sum(axis=0)
+    if strength is None:
+        loss = np.zeros(PENALTIES.size)
+        for fold in np.flatnonzero((normal.weight > 0) & (normal.weight < weight)):
+            rest = weight - normal.weight[fold]
+            fits, _ = path((gram - normal.gram[fold]) / rest, (moment - normal.moment[fold]) / rest, penalty)
+            loss += np.einsum("sk,sk->s", fits @ normal.gram[fold], fits) - 2 * fits @ normal.moment[fold]
+        strength = float(PENALTIES[np.flatnonzero(loss <= loss.min() + 1e-7 * abs(loss.min()))[-1]])
+    return path(gram / weight, moment / weight, penalty, np.array([strength]))[0][0], strength
+
+
+def _sobolev_root(basis: Basis) -> Floats:
+    """Coefficients of functions that are orthonormal in (int g)^2 + (int g')^2 + int g''^2 on [0, 1]."""
+    level, slope = basis.integrals() / basis.span, basis.integrals(1)
+    return inverse_root(np.outer(level, level) + np.outer(slope, slope) + roughness(basis))
+
+
+def _bands(basis: Basis, time: Floats) -> Floats:
+    """b(t) b(t)' for each time, as its entries (row, distance above the diagonal)."""
+    first, values = basis.rows(time)
+    a, b = np.triu_indices(basis.order)
+    bands = np.zeros((len(time), basis.size * basis.order))
+    np.put_along_axis(bands, (first[:, None] + a) * basis.order + b - a, values[:, a] * values[:, b], axis=1)
+    return bands
+
+
+def _band_products(basis: Basis, root: Floats) -> Floats:
+    """Maps `_bands` to the flattened products of the functions whose coefficients are `root`."""
+    row, distance = np.divmod(np.arange(basis.size * basis.order), basis.order)
+    products = root[row, :, None] * root[np.minimum(row + distance, basis.size - 1), None, :]
+    return (products + products.swapaxes(1, 2) * (distance > 0)[:, None, None]).reshape(len(row), -1)
+
+
+def _by_fold(block: Block, terms: partial[tuple[float, Floats, Floats]]) -> Normal:
+    folds = (block.keys * FOLDS).astype(int)
+    parts = [[terms(piece) for piece in block.take(np.flatnonzero(folds == f)).pieces(_PIECE)] for f in range(FOLDS)]
+    return Normal(*(np.array([reduce(add, (p[field] for p in part)) for part in parts]) for field in range(3)))
+
+
+def _mean_sums(block: Block, basis: Basis, centre: float) -> Normal:
+    return _by_fold(block, partial(_mean_terms, basis=basis, centre=centre))
+
+
+def _mean_terms(block: Block, basis: Basis, centre: float) -> tuple[float, Floats, Floats]:
+    points = block.curves[0].points
+    design, weights = basis(points.time), (block.weights / np.maximum(points.counts, 1))[points.owner]
+    return float(weights.sum()), design.T @ (design * weights[:, None]), (weights * (points.value - centre)) @ design
+
+
+def _residuals(points: Points, mean: Mean) -> Points:
+    return replace(points, value=points.value - mean.basis.evaluate(mean.coefficients, points.time))
+
+
+def _surface_sums(block: Block, means: tuple[Mean, ...], same_time: bool) -> Normal:
+    return _by_fold(block, partial(_surface_terms, means=means, same_time=same_time))
+
+
+def _surface_terms(block: Block, means: tuple[Mean, ...], same_time: bool) -> tuple[float, Floats, Floats]:
+    """All products within each subject, which factorise, less those that are left out."""
+    points = [_residuals(curves.points, mean) for curves, mean in zip(block.curves, means, strict=True)]
+    bands = [_bands(mean.basis, p.time) for p, mean in zip(points, means, strict=True)]
+    moments = [mean.basis(p.time) * p.value[:, None] for p, mean in zip(points, means, strict=True)]
+    x, y = points[0], points[-1]
+    here = there = np.arange(0 if same_time else x.time.size)
+    if len(points) == 2 and not same_time:
+        here, there = x.ties(y)
+    pairs = x.counts * y.counts - np.bincount(x.owner[here], minlength=len(block))
+    weights = (np.where(pairs > 0, block.weights, 0) / np.maximum(pairs, 1))[:, None]
+
+    def products(terms: list[Floats]) -> Floats:
+        left_out = (terms[0][here] * weights[x.owner[here]]).T @ terms[-1][there]
+        return (x.totals(terms[0]) * weights).T @ y.totals(terms[-1]) - left_out
+
+    return float(pairs @ weights[:, 0]), products(bands), products(moments)
+
+
+@dataclass(frozen=True)
+class _Diagonal(Additive):
+    middle: Floats  # count, sum of squared residuals, sum of the fitted diagonal
+    overall: Floats
+    influence: Floats  # the meat of the mean's sandwich covariance
+
+
+def _diagonal_sums(block: Block, mean: Mean, covariance: Floats) -> _Diagonal:
+    def terms(piece: Block) -> _Diagonal:
+        points = _residuals(piece.curves[0].points, mean)
+        design, weights = mean.basis(points.time), piece.weights[points.owner]
+        rows = np.array([weights, weights * points.value**2, weights * np.einsum("jk,jk->j", design @ covariance, design)])
+        middle = np.abs(points.time - np.mean(mean.basis.domain)) <= mean.basis.span * (0.25 + 1e-7)
+        scores = points.totals(design * points.value[:, None]) * (piece.weights / np.maximum(points.counts, 1))[:, None]
+        return _Diagonal(rows @ middle, rows.sum(axis=1), scores.T @ scores)
+
+    return reduce(add, map(terms, block.pieces(_PIECE)))

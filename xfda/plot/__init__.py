@@ -1,0 +1,1 @@
+"""Figures from DataArrays. matplotlib is imported on use."""
