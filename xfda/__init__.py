@@ -12,6 +12,7 @@ from xfda import accessor as accessor
 from xfda.errors import ConvergenceWarning as ConvergenceWarning
 from xfda.errors import DataError as DataError
 from xfda.errors import DataWarning as DataWarning
+from xfda.errors import SeparationWarning as SeparationWarning
 
 if TYPE_CHECKING:
     from xfda.data.cf import open_dataset as open_dataset
@@ -73,7 +74,7 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 
 def __dir__() -> list[str]:
-    return [*_HOMES, "ConvergenceWarning", "DataError", "DataWarning"]
+    return [*_HOMES, "ConvergenceWarning", "DataError", "DataWarning", "SeparationWarning"]
 
 
 if not TYPE_CHECKING:  # so that type checkers still catch a misspelt name

@@ -39,6 +39,14 @@ class Feed:
     build: Callable[..., Any]
     arrays: tuple[Any, ...]
 
+    def then(self, function: Callable[[Any], Any]) -> Feed:
+        return Feed(partial(_compose, function, self.build), self.arrays)
+
+    @classmethod
+    def combining(cls, function: Callable[..., Any], feeds: Sequence[Feed]) -> Feed:
+        """A function of what several feeds build."""
+        return cls(partial(_combine, function, _recipes(feeds)), tuple(array for feed in feeds for array in feed.arrays))
+
 
 def source(keys: Feed, weights: Feed, curves: Sequence[Feed], columns: Sequence[Feed] = ()) -> Source:
     """Blocks that dask reads on each pass if any measurement is chunked, else blocks in memory."""
@@ -106,7 +114,7 @@ class Chunked:
         return replace(self, changes=(*self.changes, change))
 
     def builder(self) -> Callable[..., Block]:
-        return partial(_build, [(feed.build, len(feed.arrays)) for feed in self.feeds], self.variables, self.changes)
+        return Feed.combining(partial(_block, self.variables, self.changes), self.feeds).build
 
     def sum(self, kernel: Callable[[Block], T]) -> T:
         import dask
@@ -158,9 +166,16 @@ def _compose(outer: Callable[[Any], T], inner: Callable[..., Any], *arguments: A
     return outer(inner(*arguments))
 
 
-def _build(feeds: list[tuple[Callable[..., Any], int]], variables: int, changes: Sequence[Change], *arrays: Any) -> Block:
+def _recipes(feeds: Sequence[Feed]) -> list[tuple[Callable[..., Any], int]]:
+    return [(feed.build, len(feed.arrays)) for feed in feeds]
+
+
+def _combine(function: Callable[..., T], recipes: list[tuple[Callable[..., Any], int]], *arrays: Any) -> T:
     remaining = iter(arrays)
-    keys, weights, *rest = (build(*(next(remaining) for _ in range(count))) for build, count in feeds)
+    return function(*(build(*(next(remaining) for _ in range(count))) for build, count in recipes))
+
+
+def _block(variables: int, changes: Sequence[Change], keys: Floats, weights: Floats, *rest: Any) -> Block:
     block = Block(keys, weights, tuple(rest[:variables]), tuple(rest[variables:]))
     return reduce(lambda block, change: change(block), changes, block)
 

@@ -19,6 +19,10 @@ class ConvergenceWarning(UserWarning):
     """A fit stopped before it had settled."""
 
 
+class SeparationWarning(UserWarning):
+    """The predictors separate a response's values, so only a prior keeps the fit finite."""
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the user's own line."""
     frame, level = sys._getframe(), 1

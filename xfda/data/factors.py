@@ -25,15 +25,15 @@ class Factor:
     name: str
     labels: tuple[str | float | bool, ...]
 
-    def codes(self, values: Any) -> Any:
-        """Each value's place among the levels, as floats: NaN where missing."""
+    def codes(self, values: Any, strict: bool = True) -> Any:
+        """Each value's place among the levels, as floats: NaN where missing, or if not `strict` unknown."""
         if engine.is_chunked(values):
-            return values.map_blocks(self.codes, meta=np.empty(0))
+            return values.map_blocks(self.codes, strict, meta=np.empty(0))
         codes, distinct = pd.factorize(values)
         places = {key: place for place, key in enumerate(_keys(self.labels))}
         keys = _keys(distinct)
-        if unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]:
-            raise DataError(f"{self.name!r} has the level {listing(unseen, 3)}, which the fit did not see: it knows {listing(self.labels)}.")
+        if strict and (unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]):
+            raise DataError(f"{self.name!r} has the level {listing(unseen, 3)}, which is not among those fitted: {listing(self.labels)}.")
         found: Floats = np.array([*(places.get(key, np.nan) for key in keys), np.nan])[codes]
         return found
 
@@ -56,6 +56,8 @@ def distinct(values: Any) -> Any:
 def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
     """The levels that occur, in a categorical's own order or else sorted; `among` picks the subjects that count."""
     values = panel.column(name)
+    if engine.is_chunked(among) and not engine.is_chunked(values):
+        among = engine.compute(among, "reading")
     found = distinct(values if among is None else values[among]).sort_values()
     if found.dtype.kind == "f" and (found % 1 == 0).all():
         found = found.astype(np.int64)
@@ -71,14 +73,14 @@ def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
     return Factor(name, tuple(by_key.values()))
 
 
-def is_factor(panel: Panel, name: str) -> bool:
-    """Whether a scalar names groups. Numbers that arrived as text are never taken for groups."""
+def is_factor(panel: Panel, name: str, values: Any = None) -> bool:
+    """Whether a scalar, or these `values` of a variable, name groups. Numbers that arrived as text are never taken for groups."""
     variable = panel.ds.variables[name]
     if LEVELS in variable.attrs or isinstance(variable.dtype, pd.CategoricalDtype):
         return True
     if variable.dtype.kind not in "OUST":
         return False
-    found = distinct(panel.column(name)).astype("string")
+    found = distinct(panel.column(name) if values is None else values).astype("string")
     numbers = pd.to_numeric(found, errors="coerce").notna()
     if numbers.all():
         return bool(found.str.match(r"0\d").any())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from xfda.data.subjects import Subjects
 from xfda.engine import Feed, Source
 from xfda.errors import DataError
 from xfda.numerics.arrays import Floats
-from xfda.numerics.blocks import Grid
+from xfda.numerics.blocks import Curves, Grid
 
 _PACKING = {"_FillValue", "missing_value", "scale_factor", "add_offset"}
 SCALAR_TIME = np.array([0.5])  # where a scalar stands when it is read as a curve
@@ -34,6 +34,11 @@ class Variable:
     long_name: str
     units: str | None
     axis: Axis | None
+    log: bool = False  # whether it is read as its logarithm
+
+    @property
+    def label(self) -> str:
+        return f"log({self.name})" if self.log else self.name
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,10 @@ class Reading:
     variable: Variable
     feed: Feed
     grid: xr.Variable | None  # the shared times, ascending
+
+    def logged(self) -> Reading:
+        variable = replace(self.variable, long_name=f"log({self.variable.long_name})", units=None, log=True)
+        return Reading(variable, self.feed.then(partial(_logarithm, variable.name)), self.grid)
 
 
 class Panel:
@@ -88,7 +97,23 @@ class Panel:
     def scalar(self, name: str) -> Reading:
         """Read a numeric scalar as a curve with one time."""
         name = self.find(name)
-        return Reading(self._described(name, None), Feed(partial(_scalar_curves, name), (self.column(name),)), None)
+        return Reading(self._described(name, None), Feed(partial(scalar_curves, name), (self.column(name),)), None)
+
+    def decoded(self, name: str) -> xr.Variable:
+        return _decoded(self.ds.variables[name])
+
+    def cells(self, variable: Variable) -> tuple[xr.DataArray, xr.DataArray]:
+        """A curve's values as floats in the data's own layout, subjects first and masks applied; and its times."""
+        name = self.find(variable.name)
+        time = self.ds[roles.time_name(self.ds, name, self.subjects.dims, variable.axis.name if variable.axis else None)]
+        (dim,) = set(time.dims) - set(self.subjects.dims)
+        values = xr.apply_ufunc(partial(as_floats, name), self.decoded(name), dask="parallelized", output_dtypes=[float])
+        for mask in roles.masks(self.ds, [*self.subjects.dims, dim]):
+            values = values.where(mask == 1)
+        values = values.where(time.variable.notnull()).transpose(*self.subjects.dims, dim)
+        times = xr.Variable(time.dims, time.data, time.attrs | {roles.ROLE: "time"}).transpose(..., dim)
+        coords = self.subjects.coords.assign({key: self.ds.variables[key] for key in {dim} & set(self.ds.indexes)} | {time.name: times})
+        return xr.DataArray(np.log(values.data) if variable.log else values.data, coords, values.dims, variable.label), time
 
     def column(self, name: str) -> Any:
         """A scalar's values, one a subject, of whatever type."""
@@ -112,8 +137,8 @@ class Panel:
             raise DataError(f"weights must be a variable's name, or a DataArray over the subjects {self.subjects.dims}.")
         return Feed(partial(_weights, "weights"), (self.subjects.rows(self.aligned(weights, "weights")),))
 
-    def source(self, readings: Sequence[Reading], weights: str | xr.DataArray | None = None, columns: Sequence[Feed] = ()) -> Source:
-        return engine.source(self.subjects.keys(), self.weights(weights), [r.feed for r in readings], columns)
+    def source(self, readings: Sequence[Reading], weights: Feed | None = None, columns: Sequence[Feed] = ()) -> Source:
+        return engine.source(self.subjects.keys(), weights or self.weights(None), [r.feed for r in readings], columns)
 
     def few(self, labels: Any = None, count: int = 6) -> xr.Dataset:
         """The subjects with these labels, or the first few, in memory."""
@@ -145,7 +170,13 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
     return xr.decode_cf(alone, decode_times=False, decode_coords=False, decode_timedelta=False).variables["raw"]
 
 
-def _scalar_curves(name: str, values: Any) -> Grid:
+def _logarithm(name: str, curves: Curves) -> Curves:
+    if (curves.value <= 0).any():
+        raise DataError(f"log({name}) needs positive values, but {name!r} holds {np.nanmin(curves.value):g}. Shift it or mask those.")
+    return replace(curves, value=np.log(curves.value))
+
+
+def scalar_curves(name: str, values: Any) -> Grid:
     return Grid(SCALAR_TIME, without_fills(name, as_floats(name, values))[:, None])
 
 

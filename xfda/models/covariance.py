@@ -200,7 +200,7 @@ def cross_cov(
         return covariance_surface(study.model(), 0, at)
     if method == "rkhs":
         means = study.rkhs_mean(0), study.rkhs_mean(1)
-        surface, report = rkhs_surface(study, means, same_time)
+        surface, report = rkhs_surface(study, (0, 1), same_time)
         bases = [fitted.basis for fitted in means]
         margins = [study.margin(v, report, own.domain) for v, own in enumerate(bases)]
         attrs = margins[0].choices()
@@ -263,12 +263,13 @@ def joint_surface(model: Model) -> Floats:
     return joint.processes[0].root @ joint.covariance[joint.parts[0], joint.parts[-1]] @ joint.processes[-1].root.T
 
 
-def rkhs_surface(study: Study, means: tuple[rkhs.Mean, rkhs.Mean], same_time: bool) -> tuple[Floats, Report]:
+def rkhs_surface(study: Study, pair: tuple[int, int], same_time: bool) -> tuple[Floats, Report]:
+    means = tuple(map(study.rkhs_mean, pair))
     try:
-        surface, penalty = rkhs.fit_surface(study.data(0, 1), means, same_time, study.options.penalty)
+        surface, penalty = rkhs.fit_surface(study.data(*pair), means, same_time, study.options.penalty)
     except rkhs.NoPairsError:
         raise DataError(
-            f"No subject has {study.names[0]!r} and {study.names[1]!r} at different times, so their cross-covariance cannot "
+            f"No subject has {study.names[pair[0]]!r} and {study.names[pair[1]]!r} at different times, so their cross-covariance cannot "
             "be estimated. Check that the ids match, in type too."
         ) from None
     return surface, Report("rkhs", True, {"n_basis": means[0].basis.size, "penalty": penalty})
@@ -289,4 +290,4 @@ def _pair_times(margins: list[Margin], at: Any) -> tuple[list[Floats], dict[str,
 
 def own_times(at: Any, margin: Margin) -> Any:
     """`at` is one for all variables, or a mapping by name."""
-    return at.get(margin.name) if isinstance(at, dict) else at
+    return at.get(margin.variable.name) if isinstance(at, dict) else at

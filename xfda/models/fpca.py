@@ -307,10 +307,10 @@ class FPCA(Result):
         """Draw some subjects' measurements, predicted curves and intervals; by default the first six."""
         from xfda.plot import figures
 
-        name = self._model.margins[self._place(variable)].name
+        own = self._model.margins[self._place(variable)].variable
         few = self._model.panel(data).few(subjects)
         fitted, bounds = self.predict(few), self.predict_interval(few)
-        return figures.subjects(few, name, *((fitted[name], bounds[name]) if self._listed else (fitted, bounds)), ax)
+        return figures.subjects(few, own, *((fitted[own.name], bounds[own.name]) if self._listed else (fitted, bounds)), ax)
 
     def summary(self) -> Summary:
         shares = self.explained_variance_ratio.values

@@ -51,7 +51,7 @@ def fsvd(
         raise DataError(f"fsvd needs two different curves. The components of {x!r} with itself are those of fpca.")
     model, chosen = study.model(coupled=method != "rkhs"), None
     if method == "rkhs":
-        surface, report = rkhs_surface(study, (study.rkhs_mean(0), study.rkhs_mean(1)), same_time)
+        surface, report = rkhs_surface(study, (0, 1), same_time)
         chosen = report.choices["penalty"]
     else:
         surface = joint_surface(model)

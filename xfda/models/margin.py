@@ -30,7 +30,7 @@ class Margin:
 
     @property
     def name(self) -> str:
-        return self.variable.name
+        return self.variable.label
 
     @property
     def axis(self) -> Axis:

@@ -123,6 +123,7 @@ def reading_of(panel: Panel, variable: Variable) -> Reading:
     if not has(variable.name, panel.ds.variables):
         return Reading(variable, Feed(_unmeasured, panel.weights(None).arrays), None)
     reading = panel.curve(variable.name, variable.axis) if variable.axis else panel.scalar(variable.name)
+    reading = reading.logged() if variable.log else reading
     found = reading.variable.units
     if found and variable.units and found != variable.units:
         raise DataError(f"The new data's {variable.name!r} is in {found}, but the fit used {variable.units}. Convert it, and its units.")

@@ -19,13 +19,13 @@ from xfda.engine import Feed, Local, Source
 from xfda.errors import ConvergenceWarning, DataError, warn
 from xfda.models.margin import Margin
 from xfda.models.model import Model, restrict
-from xfda.numerics import coupling, dense, resolution, rkhs, sparse
+from xfda.numerics import coupling, dense, estimator, rkhs
 from xfda.numerics.basis import Basis, within
 from xfda.numerics.blocks import Block
 from xfda.numerics.joint import Joint
 from xfda.numerics.process import Process
 from xfda.numerics.sparse import Report
-from xfda.numerics.survey import Survey, census, rekeyed
+from xfda.numerics.survey import census, rekeyed
 
 Method = Literal["auto", "likelihood", "rkhs"]
 Center = bool | Literal["subject"]
@@ -62,16 +62,24 @@ def one_of(name: str, value: Any, allowed: Sequence[Any]) -> None:
 
 
 class Study:
-    """Variables that have been surveyed, in one pass. Data that fit in the sample are not read again."""
+    """Variables that have been surveyed, in one pass. Data that fit in the sample are not read again.
 
-    def __init__(self, panel: Panel, readings: Sequence[Reading], options: Options, columns: Sequence[Feed] = ()) -> None:
+    `include` gives each subject a weight of 0 or 1, in place of the options' weights; there must be `fewest` with 1.
+    """
+
+    def __init__(self, panel: Panel, readings: Sequence[Reading], options: Options, include: Feed | None = None, fewest: int = 0) -> None:
         self.panel, self.readings, self.options = panel, list(readings), options
-        self.names = [reading.variable.name for reading in readings]
-        self.raw = panel.source(readings, options.weights, columns)
+        self.names = [reading.variable.label for reading in readings]
+        self.raw = panel.source(readings, include or panel.weights(options.weights))
         self.bases = [b if b is None or isinstance(b, int | np.integer) else import_basis(b) for b in self._each(options.basis)]
         self.limits = [self._limits(v, domain) for v, domain in enumerate(self._each(options.domain))]
         self.anomalies = options.center == "subject"
         self.census = self._restricted(self.raw, range(len(readings))).sum(census)
+        if self.census.subjects < fewest:
+            raise DataError(
+                f"Only {self.census.subjects} subjects have {self.names[-1]!r} and every scalar, but at least {fewest} are needed. "
+                "Look for a variable that is mostly missing, or ids that do not match."
+            )
         self._local: Local | None = None
         self._widened: dict[int, tuple[float, float]] = {}
         self._rkhs_means: dict[int, rkhs.Mean] = {}
@@ -86,7 +94,7 @@ class Study:
 
     def _each(self, option: Any) -> list[Any]:
         if isinstance(option, Mapping):
-            option = {find(name, self.names): value for name, value in option.items()}
+            option = {find(name, {r.variable.name for r in self.readings}): value for name, value in option.items()}
         return [
             None if r.variable.axis is None else option.get(r.variable.name) if isinstance(option, dict) else option
             for r in self.readings
@@ -181,24 +189,20 @@ class Study:
                 "than one time, so variation between subjects cannot be told from noise. Its mean can be; or use it as a scalar."
             )
 
-    def fit(self, v: int) -> tuple[Process, Report]:
+    def fit(self, v: int, largest: int | None = None) -> tuple[Process, Report]:
         """One variable's process, by the estimator that the options and the design call for."""
         survey, basis, options = self.census.surveys[v], self.bases[v], self.options
-        data, free_mean = self.data(v), options.center is True
         if self.readings[v].variable.axis is None:
-            return _fit_scalar(data, survey, free_mean)
+            mean, variance = (survey.level, survey.variance) if options.center is True else (0.0, survey.variance + survey.level**2)
+            return Process.of_scalar(mean, variance, survey.subjects), Report("scalar", True, {})
         if options.method == "rkhs":
-            return rkhs.fit_process(data, self.rkhs_mean(v), options.penalty)
-        domain = self.domain(v)
-        if not survey.per_time.all():
-            data, survey = data.mapped(partial(_at_times, keep=survey.per_time > 0)), survey.without_empty_times()
+            return rkhs.fit_process(self.data(v), self.rkhs_mean(v), options.penalty)
         survey = replace(survey, sample=_reweighted(survey.sample, self._weight_factor))
-        if options.method == "auto" and dense.suits(survey, domain, basis):
-            return dense.fit(data, survey, domain, basis, free_mean, options.components)
-        self._check_size(v)
-        if not isinstance(basis, Basis):
-            basis = resolution.choose_basis(survey, domain, basis, options.components)
-        return sparse.fit(data, survey, basis, free_mean)
+        request = dense.Request(self.domain(v), basis, options.center is True, options.components, largest or dense.LARGEST)
+        project = options.method == "auto" and dense.suits(survey.without_empty_times(), request)
+        if not project:
+            self._check_size(v)
+        return estimator.fit(self.data(v), survey, request, project)
 
     def rkhs_mean(self, v: int) -> rkhs.Mean:
         if v not in self._rkhs_means:
@@ -223,13 +227,13 @@ class Study:
                 "Only curves that are complete on a shared grid take more, up to the size of the grid."
             )
 
-    def model(self, variables: Sequence[int] | None = None, coupled: bool = True) -> Model:
-        """Fit each variable and, if `coupled`, the correlation between them."""
-        variables = range(len(self.names)) if variables is None else variables
+    def model(self, variables: Sequence[int] | None = None, coupled: bool = True, largest: int | None = None) -> Model:
+        """Fit each variable and, if `coupled`, the correlation between them. `largest` caps a projection's basis."""
+        fit, variables = partial(self.fit, largest=largest), range(len(self.names)) if variables is None else variables
         for v in variables:
             self.require_covariance(v)
         # Small fits share the cores among variables, large ones among blocks.
-        fits = engine.each(self.fit, variables, "fitting") if self._local and len(variables) > 2 else list(map(self.fit, variables))
+        fits = engine.each(fit, variables, "fitting") if self._local and len(variables) > 2 else list(map(fit, variables))
         processes = [process for process, _ in fits]
         margins = tuple(self.margin(v, report, p.basis.domain) for v, (p, report) in zip(variables, fits, strict=True))
         model = Model(margins, Joint.independent(*processes), self.panel.subjects.dims, self.anomalies)
@@ -255,22 +259,7 @@ class Study:
         return replace(model, joint=Joint.of(processes, correlations))
 
 
-def _fit_scalar(data: Source, survey: Survey, free_mean: bool) -> tuple[Process, Report]:
-    centre = float(survey.sample.curves[0].value.mean()) * free_mean
-    weight, first, second = data.sum(partial(_moments, centre=centre))
-    shift = first / weight * free_mean
-    variance = max(second - weight * shift**2, 0) / (weight * (1 - free_mean / survey.subjects))
-    return Process.of_scalar(centre + shift, variance, survey.subjects), Report("scalar", True, {})
-
-
-def _moments(block: Block, centre: float) -> Any:
-    points = block.curves[0].points
-    return block.weights[points.owner] @ (points.value[:, None] - centre) ** np.arange(3)
-
-
 def _reweighted(block: Block, factor: float) -> Block:
     return replace(block, weights=block.weights * factor)
 
 
-def _at_times(block: Block, keep: Any) -> Block:
-    return replace(block, curves=(block.curves[0].where(keep),))

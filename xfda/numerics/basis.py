@@ -94,8 +94,17 @@ class Basis:
     def products(self, derivative: int = 0) -> Floats:
         """Integrals of the products of the functions, or of their derivatives."""
         nodes, weights = self.quadrature
-        values = self(nodes, derivative)
-        return values.T @ (values * weights[:, None])
+        return self.gram(self.rows(nodes, derivative), weights)
+
+    def gram(self, rows: tuple[Ints, Floats], weights: Floats) -> Floats:
+        """The weighted sum of the rows' outer products."""
+        first, values = rows
+        weighted = values * weights[:, None]
+        if self.order == self.size:
+            return weighted.T @ values
+        places = first[:, None] + np.arange(self.order)
+        pairs = (places[:, :, None] * self.size + places[:, None, :]).ravel()
+        return np.bincount(pairs, (weighted[:, :, None] * values[:, None]).ravel(), self.size**2).reshape(self.size, -1)
 
     @cached_property
     def metric(self) -> Floats:

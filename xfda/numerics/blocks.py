@@ -12,6 +12,8 @@ import numpy as np
 from xfda.numerics.arrays import Bools, Floats, Ints
 from xfda.numerics.compiled import kernel, read_only
 
+Total = TypeVar("Total")
+
 
 @dataclass(frozen=True)
 class Points:
@@ -155,6 +157,10 @@ class Block:
         curves, columns = tuple(c.take(subjects) for c in self.curves), tuple(c[subjects] for c in self.columns)
         return Block(self.keys[subjects], self.weights[subjects], curves, columns)
 
+    def sum(self, kernel: Callable[[Block], Total]) -> Total:
+        """A block can stand for all the data."""
+        return kernel(self)
+
     def only(self, *variables: int) -> Block:
         return Block(self.keys, self.weights, tuple(self.curves[v] for v in variables))
 
@@ -168,9 +174,6 @@ class Block:
         ends = np.unique(np.searchsorted(load, load[-1] * np.arange(1, parts + 1) // parts)) + 1
         for start, stop in zip([0, *ends[:-1]], ends, strict=True):
             yield self.take(slice(start, stop))
-
-
-Total = TypeVar("Total")
 
 
 class Blocks(Protocol):

@@ -31,6 +31,10 @@ class Conditioned:
         """Each subject's W = Z' V^-1 Z = I - Cov[x | r], in the first `size` coordinates."""
         return products(self.offsets[:-1], self.offsets[1:], self.design[:, :size], self.gain[:, :size])
 
+    def solve(self, columns: Floats) -> Floats:
+        """V^-1 times each subject's rows of `columns`."""
+        return _solved(self.offsets, self.design, self.gain, np.array(columns, order="C"))
+
 
 def products(starts: Ints, stops: Ints, left: Floats, right: Floats) -> Floats:
     """left' right over each run of rows, (run, a, b)."""
@@ -43,6 +47,12 @@ def condition(
     """Solve for curves with coefficients `mean` + `root` x, measured with variances `noise`."""
     design, residual = _whiten(*rows, read_only(value), read_only(mean), read_only(root), noise)
     return Conditioned(offsets, design, *_solve(offsets, design, residual, gain))
+
+
+def condition_on(offsets: Ints, design: Floats, residual: Floats) -> Conditioned:
+    """The same from Z and r themselves."""
+    design = np.ascontiguousarray(design)
+    return Conditioned(offsets, design, *_solve(offsets, design, residual, True))
 
 
 @kernel
@@ -147,6 +157,20 @@ def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple
             residual[j], precision[j] = total, 1 - leverage
             deviance[i] += total * total
     return gain, residual, precision, latent, deviance
+
+
+@kernel
+def _solved(offsets: Ints, design: Floats, gain: Floats, columns: Floats) -> Floats:
+    inner = np.empty((design.shape[1], columns.shape[1]))
+    for i in range(len(offsets) - 1):
+        start, stop = offsets[i], offsets[i + 1]
+        if stop > start:
+            np.dot(design[start:stop].T, columns[start:stop], inner)
+            taken = np.dot(gain[start:stop], inner)
+            for j in range(stop - start):
+                for c in range(columns.shape[1]):
+                    columns[start + j, c] -= taken[j, c]
+    return columns
 
 
 @kernel

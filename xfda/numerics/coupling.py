@@ -16,10 +16,11 @@ import numpy as np
 from xfda.numerics.arrays import Additive, Floats, packed, triangle
 from xfda.numerics.blocks import Block
 from xfda.numerics.conditioning import products
-from xfda.numerics.priors import Prior, inverse_root
+from xfda.numerics.priors import inverse_root
 from xfda.numerics.process import Process
 
 MOST = 12  # components of each variable that can be correlated, unless both are projected
+_USUAL = np.array([-2.0, 2.0, 2.0])
 
 
 @dataclass(frozen=True)
@@ -107,25 +108,20 @@ def correlation(found: PairSums, p: Pair, processes: list[Process], ddof: int) -
     link, (score, precision) = found.visit_cross.ravel(), found.visit
     information = information - np.outer(link, link) / (precision + 1)
     moment = cross.ravel() - link * score / (precision + 1)
-    prior, identity = _prior(processes[p.first], processes[p.second], a, b), np.eye(a * b)
+    # The correlations' prior variance is a power of each component's eigenvalue, tuned by the evidence.
+    left, right = _log_shares(processes[p.first], a), _log_shares(processes[p.second], b)
+    features, settings, identity = np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)]), _USUAL, np.eye(a * b)
     for _ in range(15):
-        scale = np.diag(prior.root)
+        scale = np.exp(np.clip(settings @ features, -30, 0) / 2)
         spread = inverse_root(identity + information * np.outer(scale, scale))
-        estimate = spread @ (scale * moment @ spread)
-        prior = prior.tuned(estimate[None], (identity - spread @ spread.T)[None])
-        if np.abs(prior.last_step).max() < 0.03:
+        estimate, resolved = spread @ (scale * moment @ spread), identity - spread @ spread.T
+        gradient = features @ (estimate**2 - np.diag(resolved)) / 2 - (settings - _USUAL) / 4
+        step = 0.7 * np.linalg.solve(features @ resolved**2 @ features.T / 2 + np.eye(3) / 4, gradient)
+        if np.abs(step).max() < 0.03:
             break
+        settings = settings + step / max(1, np.abs(step).max())
     return (scale * estimate).reshape(a, b)
 
 
-def _prior(one: Process, other: Process, a: int, b: int) -> Prior:
-    """Independent correlations whose variance is a power of each component's eigenvalue."""
-    left, right = (np.log(np.maximum(p.eigenvalues[:k] / (p.eigenvalues[0] or 1), 1e-12)) / 4 for p, k in ((one, a), (other, b)))
-    features = np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)])
-
-    def family(settings: Floats) -> Floats:
-        variances = np.exp(np.clip(settings @ features, -30, 0))
-        return np.vstack([variances, features * variances])[:, :, None] * np.eye(a * b)
-
-    usual = np.array([-2.0, 2.0, 2.0])
-    return Prior(family, usual, usual)
+def _log_shares(process: Process, count: int) -> Floats:
+    return np.log(np.maximum(process.eigenvalues[:count] / (process.eigenvalues[0] or 1), 1e-12)) / 4

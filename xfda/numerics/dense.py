@@ -26,16 +26,25 @@ MOST_COMPONENTS = 100
 _PILOT = 400
 
 
-def suits(survey: Survey, domain: tuple[float, float], basis: Basis | int | None) -> bool:
+@dataclass(frozen=True)
+class Request:
+    domain: tuple[float, float]
+    basis: Basis | int | None
+    free_mean: bool
+    components: int  # the fewest to keep
+    largest: int = LARGEST
+
+
+def suits(survey: Survey, request: Request) -> bool:
     """Whether the curves share a grid, and are complete or have only holes that their neighbours settle."""
-    grid = survey.sample.curves[0]
+    grid, domain, basis = survey.sample.curves[0], request.domain, request.basis
     if not isinstance(grid, Grid) or grid.time.size < 12 or survey.subjects < 3:
         return False
     steps = np.diff(grid.time)
     periodic = isinstance(basis, Basis) and basis.period
     if not periodic and (grid.time[0] - domain[0] > steps[0] or domain[1] - grid.time[-1] > steps[-1]):
         return False  # only a prior reaches beyond the grid
-    if isinstance(basis, Basis) and np.linalg.cond(basis(grid.time).T @ basis(grid.time)) > 1e10:
+    if isinstance(basis, Basis) and np.linalg.cond(basis.gram(basis.rows(grid.time), np.ones(grid.time.size))) > 1e10:
         return False
     if basis is not None and not isinstance(basis, Basis) and not 4 <= basis <= grid.time.size:
         return False
@@ -48,10 +57,8 @@ def suits(survey: Survey, domain: tuple[float, float], basis: Basis | int | None
     return bool(gaps[gaps > grid.time.size / 10].sum() < 0.01 * grid.value.size)
 
 
-def fit(
-    data: Blocks, survey: Survey, domain: tuple[float, float], basis: Basis | int | None, free_mean: bool, components: int
-) -> tuple[Process, Report]:
-    """Fit a one-variable source, keeping at least `components` where the data have as many."""
+def fit(data: Blocks, survey: Survey, request: Request) -> tuple[Process, Report]:
+    """Fit a one-variable source."""
     pilot = survey.sample.take(slice(_PILOT))
     grid = pilot.curves[0]
     assert isinstance(grid, Grid)
@@ -60,11 +67,11 @@ def fit(
     if not complete:
         # Holes take their conditional expectations under the pilot's fit, which settles in a few rounds.
         for _ in range(3):
-            plan = _plan(grid, filled, domain, basis, free_mean, len(pilot), components)
-            process = _process(_sums(replace(pilot, curves=(filled,)), plan, None), plan, components)
+            plan = _plan(grid, filled, request, len(pilot))
+            process = _process(_sums(replace(pilot, curves=(filled,)), plan, None), plan, request.components)
             filled = _filled(grid, process)
-    plan = _plan(grid, filled, domain, basis, free_mean, survey.subjects, components)
-    process = _process(data.sum(partial(_sums, plan=plan, filler=process)), plan, components)
+    plan = _plan(grid, filled, request, survey.subjects)
+    process = _process(data.sum(partial(_sums, plan=plan, filler=process)), plan, request.components)
     return process, Report("projection", True, {"n_basis": plan.projection.basis.size, "rank": process.size})
 
 
@@ -73,7 +80,8 @@ class _Plan:
     projection: Projection  # weighted by the noise's shape
     free_mean: bool
     nodes: Floats
-    noise: Floats  # the pilot's noise variance at the nodes
+    noise: Floats  # the pilot's residual variance at the nodes
+    white: float  # the share of it that is noise, and not a rough signal
 
     @cached_property
     def level(self) -> float:
@@ -113,11 +121,11 @@ def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
     values, vectors = eigen((second - np.outer(first, first)) * count / df)
     values = np.maximum(values, 0)
 
-    # In these coordinates the noise is white. With a basis as large as the grid it stays in the curves.
+    # In these coordinates the noise is white. A basis nearly as large as the grid leaves too little to measure it.
     spare = sums.cells / sums.weight - basis.size
-    smoothed = spare > 0.15 * projection.time.size
-    noise = max(sums.squares / sums.weight - np.trace(second), 0) / spare if smoothed else plan.level
-    signal = _without_noise(values, noise, basis.size / df) if smoothed else values
+    noise = max(sums.squares / sums.weight - np.trace(second), 0) / spare if spare > 0.15 * projection.time.size else plan.level
+    noise *= plan.white
+    signal = _without_noise(values, noise, basis.size / df)
     rank = int(np.count_nonzero(signal > 1e-10 * values[0]))
     kept = min(max(min(rank, MOST_COMPONENTS), components, 1), basis.size)
     rest = signal[kept:].sum() if rank < df - 0.5 else signal[min(kept, rank - 1) :].sum()  # as a new curve would leave
@@ -142,15 +150,15 @@ def _without_noise(values: Floats, noise: float, aspect: float) -> Floats:
     return np.where(clear, (gap + np.sqrt(np.maximum(gap**2 - 4 * aspect * noise**2, 0))) / 2, 0)
 
 
-def _plan(grid: Grid, filled: Grid, domain: tuple[float, float], basis: Basis | int | None, free_mean: bool, subjects: int, components: int) -> _Plan:
+def _plan(grid: Grid, filled: Grid, request: Request, subjects: int) -> _Plan:
     """Choose the basis and the noise's shape from the pilot."""
-    time, seen = grid.time, ~np.isnan(grid.value)
-    mean = filled.value.mean(axis=0) * free_mean
+    time, seen, basis, domain = grid.time, ~np.isnan(grid.value), request.basis, request.domain
+    mean = filled.value.mean(axis=0) * request.free_mean
     deviations = filled.value - mean
-    probe = None
+    probe, white = None, 1.0
     if basis is None:
-        basis, probe = _choose_size(time, mean, deviations, float(seen.mean()), subjects)
-        basis = min(max(basis, components), time.size)
+        basis, probe, white = _choose_size(time, mean, deviations, float(seen.mean()), subjects, request.largest)
+        basis = min(max(basis, request.components), time.size)
     if not isinstance(basis, Basis):
         basis = Basis(np.concatenate([domain[:1], _splines(time, basis).knots[1:-1], domain[1:]]))
     if probe is None:
@@ -158,15 +166,18 @@ def _plan(grid: Grid, filled: Grid, domain: tuple[float, float], basis: Basis | 
     nodes = np.interp(np.linspace(0, time.size - 1, NODES), np.arange(time.size), time)
     noise = _noise_profile(probe, deviations, seen, nodes)
     weights = np.exp(-np.interp(time, nodes, np.log(noise / noise.mean()))) if noise.all() else None
-    return _Plan(Projection.of(basis, time, weights, mean), free_mean, nodes, noise)
+    return _Plan(Projection.of(basis, time, weights, mean), request.free_mean, nodes, noise, white)
 
 
-def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int) -> tuple[int, Projection]:
-    """Grow the basis until growing it further removes nothing but white noise; also the last one tried."""
+def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int, largest: int) -> tuple[int, Projection, float]:
+    """Grow the basis until growing it further removes nothing but white noise.
+
+    Also returns the last projection tried, and the share of its residuals that is noise.
+    """
     n, size = len(deviations), min(8, time.size // 2)
     total = float(np.square(deviations).sum())
     tried: list[tuple[Projection, float, float]] = []
-    while size <= min(0.8 * seen * time.size, LARGEST):
+    while size <= min(0.8 * seen * time.size, largest):
         projection = Projection.of(_splines(time, size), time)
         around, of_mean = projection.residual_squares(deviations), n * projection.residual_squares(mean[None] - mean.mean())
         tried.append((projection, around, of_mean))
@@ -179,9 +190,14 @@ def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, su
             white &= small_mean - of_mean <= excess * noise * added * (1 + 3 * np.sqrt(2 / added))
             if white or small_around + small_mean <= 1e-9 * total:
                 # All the subjects can resolve more than the pilot does.
-                return tried[-3 + (subjects > 4 * n) + (subjects > 1000 * n)][0].basis.size, projection
+                return tried[-3 + (subjects > 4 * n) + (subjects > 1000 * n)][0].basis.size, projection, 1.0
         size = int(size * 1.4 + 0.5)
-    return min(time.size, LARGEST), tried[-1][0]
+    # Still not white: split the residuals into a flat spectrum and a random walk's.
+    ends = tried[max(-3, -len(tried))], tried[-1]
+    cutoffs = np.array([projection.basis.size for projection, _, _ in ends]) / (seen * time.size)
+    levels, walk = np.array([around for _, around, _ in ends]) / (1 - cutoffs), 1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs)
+    rough = (levels[0] - levels[1]) / max(walk[0] - walk[1], 1e-9) * walk[1]
+    return min(time.size, largest), tried[-1][0], float(np.clip(1 - rough / (levels[1] or 1), 0, 1))
 
 
 def _splines(time: Floats, size: int) -> Basis:

@@ -49,7 +49,7 @@ class Joint:
 
     @cached_property
     def covariance(self) -> Floats:
-        identity = np.eye(self.parts[-1].stop)
+        identity = np.eye(sum(process.size for process in self.processes))
         return identity + self.coupling if self.coupling.size else identity
 
     @cached_property

@@ -6,9 +6,9 @@ they do not depend on how mean and covariance are parametrised.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import add
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from xfda.numerics.arrays import Additive, Bools, Floats, Ints, packed, triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block
 from xfda.numerics.compiled import kernel, read_only
-from xfda.numerics.conditioning import Conditioned, condition, products
+from xfda.numerics.conditioning import condition, products
 
 PIECE = 6000  # measurements solved at a time, so that their matrices stay in cache
 
@@ -68,56 +68,34 @@ class Sums(Additive):
 def sums(block: Block, frame: Frame, mean: Floats, root: Floats, log_noise: Floats) -> Sums:
     """The sums at coefficients `mean` + `root` x and the given log noise variance at each node."""
 
-    def terms(piece: Block) -> Terms:
-        points = piece.curves[0].points
-        log_variance = np.interp(points.time, frame.nodes, log_noise)
-        value = (points.value - frame.centre) / frame.scale
-        solved = condition(points.offsets, frame.basis.rows(points.time), value, mean, root, np.exp(log_variance), True)
-        return terms_of(piece, solved, frame, log_variance, root.shape[1])
+    def batch(part: Block) -> Sums:
+        pieces = [_piece_sums(piece, frame, mean, root, log_noise) for piece in part.pieces(PIECE)]
+        informations = np.concatenate([information for _, information in pieces])
+        return replace(reduce(add, (first for first, _ in pieces)), fourth=informations.T @ informations)
 
-    return total(terms(piece) for piece in block.pieces(PIECE))
+    return reduce(add, map(batch, block.pieces(int(2 * PIECE / frame.share))))
 
 
-# The first-order sums of a piece, and the packed W of its informing subjects.
-Terms = tuple[Sums, Floats]
-
-
-def total(terms: Iterable[Terms]) -> Sums:
-    """Add up the pieces, multiplying out their packed W a few thousand subjects at a time."""
-    result, waiting = None, []
-    for piece, information in terms:
-        result = piece if result is None else result + piece
-        waiting.append(information)
-        if sum(map(len, waiting)) > 2000:
-            result, waiting = _with_fourth(result, waiting), []
-    assert result is not None
-    return _with_fourth(result, waiting) if waiting else result
-
-
-def _with_fourth(result: Sums, informations: list[Floats]) -> Sums:
-    stacked = informations[0] if len(informations) == 1 else np.concatenate(informations)
-    return replace(result, fourth=result.fourth + stacked.T @ stacked)
-
-
-def terms_of(piece: Block, solved: Conditioned, frame: Frame, log_variance: Floats, size: int) -> Terms:
-    """A solved piece's share of the sums, for the covariance of the first `size` coordinates of x."""
-    points, weights = piece.curves[0].points, piece.weights
-    counts, latent = points.counts, solved.latent[:, :size]
-    design, gain, informs = solved.design[:, :size], solved.gain[:, :size], piece.keys < frame.share
-    ticks = np.interp(points.time, frame.nodes, np.arange(len(frame.nodes)))
-    noise = _noise_sums(
-        points.offsets, read_only(weights), informs, ticks, len(frame.nodes), solved.gain, size, solved.residual, solved.precision
-    )
-    information = packed(products(points.offsets[:-1][informs], points.offsets[1:][informs], design, gain))
+def _piece_sums(piece: Block, frame: Frame, mean: Floats, root: Floats, log_noise: Floats) -> tuple[Sums, Floats]:
+    """All but `fourth`; and the packed W of the informing subjects, from which that is made."""
+    points, weights, informs = piece.curves[0].points, piece.weights, piece.keys < frame.share
+    offsets, counts, nodes = points.offsets, points.counts, len(frame.nodes)
+    ticks, log_variance = _noise_levels(read_only(points.time), read_only(frame.nodes), read_only(log_noise))
+    value = (points.value - frame.centre) / frame.scale
+    solved = condition(offsets, frame.basis.rows(points.time), value, mean, root, np.exp(log_variance), gain=True)
+    design, gain, latent = solved.design, solved.gain, solved.latent
+    noise = _noise_sums(offsets, read_only(weights), informs, ticks, nodes, gain, solved.residual, solved.precision)
+    information = packed(products(offsets[:-1][informs], offsets[1:][informs], design, gain))
+    weighted = latent
     if (weights != 1).any():
         each = np.repeat(weights, counts)
-        gain, log_variance = gain * each[:, None], log_variance * each
+        gain, log_variance, weighted = gain * each[:, None], log_variance * each, latent * weights[:, None]
         information *= np.sqrt(weights[informs, None])
     first = Sums(
         weight=float(weights @ (counts > 0)),
         log_likelihood=-0.5 * float(weights @ solved.deviance + log_variance.sum()),
         latent=weights @ latent,
-        latent_products=(latent * weights[:, None]).T @ latent,
+        latent_products=weighted.T @ latent,
         information=design.T @ gain,
         noise_gradient=noise[0],
         informing_weight=float(weights @ ((counts > 0) & informs)),
@@ -129,6 +107,19 @@ def terms_of(piece: Block, solved: Conditioned, frame: Frame, log_variance: Floa
 
 
 @kernel
+def _noise_levels(time: Floats, nodes: Floats, log_noise: Floats) -> tuple[Floats, Floats]:
+    """Each time's place among the nodes, and its log noise variance."""
+    ticks, levels = np.zeros(len(time)), np.full(len(time), log_noise[0])
+    for node in range(len(nodes) - 1):
+        start, rate, rise = nodes[node], 1 / (nodes[node + 1] - nodes[node]), log_noise[node + 1] - log_noise[node]
+        for j in range(len(time)):
+            share = min(max((time[j] - start) * rate, 0.0), 1.0)
+            ticks[j] += share
+            levels[j] += share * rise
+    return ticks, levels
+
+
+@kernel
 def _noise_sums(
     offsets: Ints,
     weights: Floats,
@@ -136,10 +127,10 @@ def _noise_sums(
     ticks: Floats,
     nodes: int,
     gain: Floats,
-    size: int,
     residual: Floats,
     precision: Floats,
 ) -> tuple[Floats, Floats, Floats]:
+    size = gain.shape[1]
     gradient, cross, information = np.zeros(nodes), np.zeros((nodes, size, size)), np.zeros((nodes, nodes))
     # Rows of the gain wait beside each node, and are multiplied out together.
     waiting, filled = np.zeros((nodes, 64, size)), np.zeros(nodes, np.int64)
@@ -155,7 +146,7 @@ def _noise_sums(
                 continue
             # The diagonal of V^-2 stands for all squared entries of V^-1: exact for the level, safe for the shape.
             squared = precision[j]
-            for c in range(gain.shape[1]):
+            for c in range(size):
                 squared -= gain[j, c] ** 2
             for node in range(left, left + 2):
                 hat = weights[i] * (above if node > left else 1 - above)

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from xfda.numerics.arrays import Floats, Ints
+from xfda.numerics.arrays import Floats, Ints, eigen
 from xfda.numerics.basis import Basis
 
 NODES = 8  # a log variance that changes along the axis is linear between so many ticks of the clock
@@ -102,6 +102,8 @@ class Prior:
     family: Callable[[Floats], Floats]
     settings: Floats
     usual: Floats
+    width: Floats | float = 2.0  # standard deviation of the settings' own prior
+    reach: float = 1.0  # the longest step in any setting
     pace: float = 0.8  # the share of a full step that is taken
     last_step: Floats | float = 0.0
 
@@ -110,17 +112,27 @@ class Prior:
         return self.family(self.settings)
 
     @cached_property
+    def _factors(self) -> tuple[Floats, Floats]:
+        values, vectors = eigen(self._stack[0])
+        scales = np.sqrt(np.maximum(values, 1e-14 * values[0]))
+        return vectors * scales, (vectors / scales).T
+
+    @property
+    def root(self) -> Floats:
+        """Maps standard normal coordinates, the weightiest first, to a draw."""
+        return self._factors[0]
+
+    @property
     def whitener(self) -> Floats:
         """Maps a draw to standard normal coordinates."""
-        return inverse_root(self._stack[0]).T
-
-    @cached_property
-    def root(self) -> Floats:
-        """Maps standard normal coordinates to a draw."""
-        return np.asarray(lapack.dtrtri(self.whitener, lower=True)[0])
+        return self._factors[1]
 
     def refreshed(self) -> Prior:
-        return Prior(self.family, self.settings, self.usual)
+        return Prior(self.family, self.settings, self.usual, self.width, self.reach)
+
+    @classmethod
+    def fixed(cls, covariance: Floats) -> Prior:
+        return cls(lambda settings: covariance[None], np.zeros(0), np.zeros(0))
 
     def tuned(self, estimates: Floats, resolved: Floats) -> Prior:
         """One scoring step on the Laplace evidence, which generalises the Fellner-Schall update.
@@ -128,13 +140,15 @@ class Prior:
         `estimates` (draw, k) are posterior modes in standard normal coordinates, and `resolved`
         (draw, k, k) is the identity less their posterior covariance.
         """
+        if not self.settings.size:
+            return self
         change = self.whitener @ self._stack[1:] @ self.whitener.T
         excess = estimates.T @ estimates - resolved.sum(axis=0)
-        gradient = 0.5 * change.reshape(len(change), -1) @ excess.ravel() - (self.settings - self.usual) / 4
+        gradient = 0.5 * change.reshape(len(change), -1) @ excess.ravel() - (self.settings - self.usual) / self.width**2
         seen = resolved @ change[:, None]
         information = 0.5 * seen.reshape(len(seen), -1) @ seen.swapaxes(2, 3).reshape(len(seen), -1).T
-        step = np.linalg.solve(information + np.eye(len(seen)) / 4, gradient)
-        step *= self.pace / max(1, np.abs(step).max())
+        step = np.linalg.solve(information + np.eye(len(seen)) / self.width**2, gradient)
+        step *= self.pace / max(1, np.abs(step).max() / self.reach)
         pace = self.pace * (0.7 if np.sum(gradient * self.last_step) < -0.02 else 1.0)  # slow down after overshooting
         return replace(self, settings=self.settings + step, pace=pace, last_step=step)
 

@@ -33,12 +33,7 @@ class Projection:
         weighted = values * weights[:, None]
         layout = places.ravel(), np.arange(time.size + 1) * basis.order
         columns = scipy.sparse.csr_array((weighted.ravel(), *layout), shape=(time.size, basis.size)).tocsc()
-        if basis.period:
-            gram = weighted.T @ values
-        else:
-            pairs = (places[:, :, None] * basis.size + places[:, None, :]).ravel()
-            gram = np.bincount(pairs, (weighted[:, :, None] * values[:, None]).ravel(), basis.size**2).reshape(basis.size, -1)
-        factor = np.linalg.cholesky(gram)
+        factor = np.linalg.cholesky(basis.gram((first, values), weights))
         centre = np.zeros(basis.size)
         if mean is not None:
             level = mean.mean()

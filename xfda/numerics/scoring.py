@@ -79,7 +79,8 @@ class Quadratic:
 def maximise(estimate: Estimate, evaluate: Evaluate, tolerance: float, steps: int, max_passes: int) -> Estimate:
     """Alternate passes over the data with up to `steps` steps on each quadratic model.
 
-    It has converged when a pass moves the fit by less than `tolerance` squared standard errors.
+    It has converged when a pass moves the fit by less than `tolerance` squared standard errors,
+    or by a small part of its own sampling error.
     """
     model, before = Quadratic(estimate.state, evaluate), estimate.state
     caution = 1.0  # multiplies the curvature, which shortens the moves
@@ -88,7 +89,7 @@ def maximise(estimate: Estimate, evaluate: Evaluate, tolerance: float, steps: in
         estimate = replace(_climb(model, pull, caution, tolerance, steps), passes=passes)
         state = estimate.state
         distance = model.overlap(state, state)
-        if passes > 1 and distance * caution < tolerance:
+        if passes > 1 and distance * caution < max(tolerance, 0.015 * estimate.covariance_df):
             return replace(estimate, converged=True)
         if passes == max_passes:
             break

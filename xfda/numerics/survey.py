@@ -24,9 +24,12 @@ class Survey:
     last: float
     per_time: Ints  # on a shared grid, the measurements at each time; else empty
     sample: Block  # the subjects with the smallest keys
+    level: float  # of a scalar: its weighted mean,
+    squares: float  # and sum of squared deviations
 
     def __add__(self, other: Survey) -> Survey:
         both = join([self.sample, other.sample])
+        share, gap = other.weight / (self.weight + other.weight or 1), other.level - self.level
         return Survey(
             self.subjects + other.subjects,
             self.weight + other.weight,
@@ -36,7 +39,14 @@ class Survey:
             max(self.last, other.last),
             self.per_time + other.per_time,
             smallest(both, both.counts),
+            self.level + share * gap,
+            self.squares + other.squares + self.weight * share * gap**2,
         )
+
+    @property
+    def variance(self) -> float:
+        """Of a scalar."""
+        return self.squares / self.weight * self.subjects / max(self.subjects - 1, 1)
 
     def without_empty_times(self) -> Survey:
         """On a shared grid, leave out the times at which nobody was measured."""
@@ -90,6 +100,11 @@ def survey(block: Block) -> Survey:
         per_time = np.zeros(0, np.int64)
         starts, ends = curves.time[curves.offsets[:-1][counts > 0]], curves.time[curves.offsets[1:][counts > 0] - 1]
         times, revisited = np.concatenate([starts, ends]), np.count_nonzero(ends > starts)
+    level = squares = 0.0
+    if isinstance(curves, Grid) and curves.time.size == 1 and counts.any():
+        values, weights = curves.value[counts > 0, 0], block.weights[counts > 0]
+        level = float(values[0] + np.average(values - values[0], weights=weights))
+        squares = float(weights @ (values - level) ** 2)
     return Survey(
         int(np.count_nonzero(counts)),
         float(block.weights @ (counts > 0)),
@@ -99,6 +114,8 @@ def survey(block: Block) -> Survey:
         float(times.max(initial=-np.inf)),
         per_time,
         smallest(block, counts),
+        level,
+        squares,
     )
 
 

@@ -129,10 +129,10 @@ def scatter(x: xr.DataArray, y: xr.DataArray, ax: Any = None, groups: xr.DataArr
     return ax
 
 
-def estimates(names: list[str], values: Any, bounds: Any, ax: Any = None) -> Any:
+def estimates(names: list[str], values: Any, half: Any, ax: Any = None) -> Any:
     """Scalar coefficients with their intervals, one a row."""
     ax, rows = axes(ax), np.arange(len(names))[::-1]
-    ax.errorbar(values, rows, xerr=None if bounds is None else np.abs(bounds - values[:, None]).T, fmt="o", capsize=3)
+    ax.errorbar(values, rows, xerr=np.nan_to_num(half), fmt="o", capsize=3)
     ax.axvline(0, color="0.6", linewidth=0.7, zorder=0)
     ax.set(yticks=rows, yticklabels=list(map(text, names)), xlabel="coefficient", ylim=(-0.7, len(names) - 0.3))
     return ax

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xfda.data.names import has, listing
+from xfda.data.panel import Variable
 from xfda.plot import charts
 from xfda.plot.data import measurements
 from xfda.plot.style import pyplot, text
@@ -41,15 +42,15 @@ def grid(drawings: Sequence[Drawing], columns: int, ax: Any = None, **options: A
     return every[0].figure
 
 
-def subjects(ds: xr.Dataset, name: str, curves: xr.DataArray, bounds: xr.DataArray, ax: Any = None) -> Any:
+def subjects(ds: xr.Dataset, variable: Variable, curves: xr.DataArray, bounds: xr.DataArray | None, ax: Any = None) -> Any:
     """A panel for each subject: its curve, its interval and its measurements."""
     dim = curves.dims[0]
 
     def draw(place: int, ax: Any) -> None:
-        charts.band(curves[place], bounds[place], ax)
-        if has(name, ds.variables):
-            _, time, value = measurements(ds.isel({dim: [place]}), name)
-            ax.plot(charts.positions(time), value.values, "o", color="C3", markersize=4 if value.size < 40 else 1.5)
+        charts.band(curves[place], None if bounds is None else bounds[place], ax)
+        if has(variable.name, ds.variables):
+            _, time, value = measurements(ds.isel({dim: [place]}), variable.name)
+            ax.plot(charts.positions(time), np.log(value.values) if variable.log else value.values, "o", color="C3", markersize=4 if value.size < 40 else 1.5)
         ax.set_title(text(f"{dim} {curves[dim].values[place]}"), fontsize="medium")
 
     return grid([partial(draw, place) for place in range(curves.sizes[dim])], 3, ax, sharex=True, sharey=True)

@@ -1,0 +1,1 @@
+"""Functional linear models: one formula for any mix of curves, scalars and factors."""

@@ -1,0 +1,1 @@
+"""One penalised solver over terms, for curve and scalar responses."""

@@ -1,0 +1,112 @@
+"""The spaces in which coefficient functions lie, and their priors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+from scipy.special import expit
+
+from xfda.numerics.arrays import Floats
+from xfda.numerics.basis import Basis
+from xfda.numerics.priors import Prior, Space, function_prior, matern52
+from xfda.numerics.process import Process
+from xfda.numerics.regression.design import CurvePart, Part, ScalarPart, Term
+
+FLAT = 1e10  # prior variance of a coefficient that is not penalised, on the standardised scale
+
+
+def coarsened(basis: Basis, size: int) -> Basis:
+    """At most `size` functions, spread like those of `basis`."""
+    if basis.size <= size:
+        return basis
+    return Basis(basis.knots, size - 1 + size % 2, basis.period) if basis.period else Basis(basis.spread(size - 2))
+
+
+def curve_part(kind: str, variable: int, process: Process, size: int) -> CurvePart:
+    """A part whose features have a total variance of 1."""
+    if kind in ("concurrent", "measured"):
+        scale = np.sqrt(process.total_variance / process.basis.span)
+        return CurvePart(kind, variable, Basis(np.array(process.basis.domain), order=1), np.array([[1 / scale]]))
+    basis = coarsened(process.basis, size)
+    return standardised(CurvePart(kind, variable, basis, Space.of(basis).coefficients), process)
+
+
+def standardised(part: CurvePart, process: Process) -> CurvePart:
+    return replace(part, functions=part.functions / np.linalg.norm(part.loadings(process)))
+
+
+def across(term: Term, flat: float, tuned: bool = True) -> Prior:
+    """The prior over a term's features. Terms of scalars alone, or not `tuned`, get the variance `flat`."""
+    if not term.curves or not tuned:
+        return Prior.fixed(flat * _levels(term.parts))
+    priors = [_curve_prior(part, lead=place == 0) for place, part in enumerate(term.curves)]
+    scalars = [part for part in term.parts if isinstance(part, ScalarPart)]
+    return reduce(_kronecker, [Prior.fixed(_levels(scalars))] * bool(scalars) + priors)
+
+
+def _levels(parts: list[ScalarPart] | tuple[Part, ...]) -> Floats:
+    """Levels' effects are exchangeable, so that the fit does not depend on which is the reference."""
+    return reduce(np.kron, [(np.eye(part.size) + 1) / 2 for part in parts], np.eye(1))
+
+
+def _curve_prior(part: CurvePart, lead: bool) -> Prior:
+    """The first curve of a term carries the term's variance."""
+    if part.size == 1:
+        return Prior(lambda s: np.exp(s)[0] * np.ones((2, 1, 1)), np.zeros(1), np.zeros(1), 4.0, 2.0)
+    space = Space.of(part.basis)
+    if lead:
+        # It starts flexible: from a stiff start the evidence can miss structure in the minor components.
+        prior = function_prior(space, matern52, 1.0)
+        return replace(prior, settings=prior.usual + [2.0, -0.5, 0.0], width=np.array([5.0, 1.5, 3.0]), reach=1.5)
+
+    def family(settings: Floats) -> Floats:
+        stationary, by_length = space.stationary(matern52, 0.0, settings[0])
+        return np.array([stationary + space.trend + 1e-8 * np.eye(part.size), by_length])
+
+    return Prior(family, np.log([0.25]), np.log([0.25]), 1.5)
+
+
+def _kronecker(one: Prior, other: Prior) -> Prior:
+    split = one.settings.size
+
+    def family(settings: Floats) -> Floats:
+        left, right = one.family(settings[:split]), other.family(settings[split:])
+        return np.array([np.kron(a, right[0]) for a in left] + [np.kron(left[0], b) for b in right[1:]])
+
+    widths = np.concatenate([np.broadcast_to(prior.width, prior.usual.shape) for prior in (one, other)])
+    return Prior(family, np.concatenate([one.settings, other.settings]), np.concatenate([one.usual, other.usual]), widths, 1.5)
+
+
+def along(term: Term, space: Space, response: Floats, size: float) -> Prior:
+    """The prior along the response's time: a smooth process, and the response's own covariance.
+
+    What a term explains is part of that covariance, so its shape is often the better guide; the
+    evidence weighs the two. `size` is the mean square of the response's mean.
+    """
+    if not term.parts:
+        return function_prior(space, matern52, size + 0.1, fixed=1.0)
+    if not term.integrates:
+        smooth = function_prior(space, matern52, 0.05)
+
+        def effect(settings: Floats) -> Floats:
+            stack, own = smooth.family(settings[:3]), np.exp(settings[3]) * response
+            return np.array([stack[0] + own + LEVEL * level, *stack[1:], own])
+
+        level = np.outer(*[space.projection.sum(axis=1)] * 2)
+        usual = np.append(smooth.usual, np.log(0.05))
+        return Prior(effect, usual, usual)
+    jitter = 1e-8 * np.eye(len(response))
+
+    def family(settings: Floats) -> Floats:
+        stationary, by_length = space.stationary(matern52, np.log(0.5), settings[1])
+        share, generic = expit(settings[0]), stationary + 0.4 * space.trend + jitter
+        return np.array([share * response + (1 - share) * generic, share * (1 - share) * (response - generic), (1 - share) * by_length])
+
+    usual = np.array([MIX, np.log(0.25)])
+    return Prior(family, usual, usual, np.array([2.5, 1.0]))
+
+
+import os
+LEVEL=1.0; MIX=float(os.environ.get('MIX',1.0))

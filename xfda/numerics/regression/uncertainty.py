@@ -1,0 +1,28 @@
+"""What it costs a regression that its sparse predictors' mean and covariance were estimated."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from xfda.numerics.arrays import Floats
+from xfda.numerics.regression.design import Design, Features
+
+
+def plug_in_variance(design: Design, sample: Sequence[Features], subjects: int) -> Floats:
+    """A covariance of the features which, added to each subject's, widens the bands by the right amount.
+
+    An error dC in the covariance moves a subject's expected latent vector by S dC g, S being its
+    conditional covariance. That is shared among subjects and lies in as many directions as the
+    covariance has resolved, so it acts on the coefficients like independent noise of this size.
+    """
+    found = [(features, features.latent_spread) for features in sample if features.latent_spread is not None]
+    if not design.sparse or not found:
+        return np.zeros((design.fixed, design.fixed))
+    count = sum(len(spread) for _, spread in found)
+    spread = sum(spread.sum(axis=0) for _, spread in found) / count
+    slopes = sum(design.slopes(f.block, f.latent).mean(axis=0) * len(f.block) for f, _ in found) / count
+    error = design.joint.estimation_error / 2
+    resolved = np.sum((design.joint.covariance - spread) * error)
+    return slopes @ spread @ error @ spread @ slopes.T * np.sqrt(subjects / max(resolved, 1 / subjects))
