@@ -189,7 +189,7 @@ class Study:
                 "than one time, so variation between subjects cannot be told from noise. Its mean can be; or use it as a scalar."
             )
 
-    def fit(self, v: int, largest: int | None = None) -> tuple[Process, Report]:
+    def fit(self, v: int, predictor: bool = False) -> tuple[Process, Report]:
         """One variable's process, by the estimator that the options and the design call for."""
         survey, basis, options = self.census.surveys[v], self.bases[v], self.options
         if self.readings[v].variable.axis is None:
@@ -198,7 +198,7 @@ class Study:
         if options.method == "rkhs":
             return rkhs.fit_process(self.data(v), self.rkhs_mean(v), options.penalty)
         survey = replace(survey, sample=_reweighted(survey.sample, self._weight_factor))
-        request = dense.Request(self.domain(v), basis, options.center is True, options.components, largest or dense.LARGEST)
+        request = dense.Request(self.domain(v), basis, options.center is True, options.components, predictor)
         project = options.method == "auto" and dense.suits(survey.without_empty_times(), request)
         if not project:
             self._check_size(v)
@@ -227,9 +227,9 @@ class Study:
                 "Only curves that are complete on a shared grid take more, up to the size of the grid."
             )
 
-    def model(self, variables: Sequence[int] | None = None, coupled: bool = True, largest: int | None = None) -> Model:
-        """Fit each variable and, if `coupled`, the correlation between them. `largest` caps a projection's basis."""
-        fit, variables = partial(self.fit, largest=largest), range(len(self.names)) if variables is None else variables
+    def model(self, variables: Sequence[int] | None = None, coupled: bool = True, predictor: bool = False) -> Model:
+        """Fit each variable and, if `coupled`, the correlation between them."""
+        fit, variables = partial(self.fit, predictor=predictor), range(len(self.names)) if variables is None else variables
         for v in variables:
             self.require_covariance(v)
         # Small fits share the cores among variables, large ones among blocks.

@@ -22,6 +22,7 @@ from xfda.numerics.sparse import Report
 from xfda.numerics.survey import Survey
 
 LARGEST = 1000  # basis functions
+PREDICTOR = 120  # a coefficient function is coarser than this, so its predictor needs no more
 MOST_COMPONENTS = 100
 _PILOT = 400
 
@@ -32,7 +33,7 @@ class Request:
     basis: Basis | int | None
     free_mean: bool
     components: int  # the fewest to keep
-    largest: int = LARGEST
+    predictor: bool = False  # whether the curves are wanted for a regression
 
 
 def suits(survey: Survey, request: Request) -> bool:
@@ -157,7 +158,9 @@ def _plan(grid: Grid, filled: Grid, request: Request, subjects: int) -> _Plan:
     deviations = filled.value - mean
     probe, white = None, 1.0
     if basis is None:
-        basis, probe, white = _choose_size(time, mean, deviations, float(seen.mean()), subjects, request.largest)
+        basis, probe, white = _choose_size(time, mean, deviations, float(seen.mean()), subjects, PREDICTOR if request.predictor else LARGEST)
+        # With few subjects, components that noise hides still help to predict, and the regression shrinks them itself.
+        white *= not (request.predictor and subjects < 4 * basis)
         basis = min(max(basis, request.components), time.size)
     if not isinstance(basis, Basis):
         basis = Basis(np.concatenate([domain[:1], _splines(time, basis).knots[1:-1], domain[1:]]))

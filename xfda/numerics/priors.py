@@ -49,7 +49,8 @@ class Space:
     """
 
     coefficients: Floats  # orthonormal coordinates to the basis's own
-    projection: Floats  # values at even ticks of the clock to coordinates
+    ticks: Floats  # times at even steps of the clock
+    projection: Floats  # values at the ticks to coordinates
     distances: Floats  # from the first tick to each
     trend: Floats  # covariance of a random level and slope
 
@@ -66,10 +67,11 @@ class Space:
         else:
             shapes.append(0.5 * (time - time.mean()) / time.std())
         trend = projection @ np.transpose(shapes)
-        return cls(np.linalg.inv(triangular), projection, distances, trend @ trend.T)
+        return cls(np.linalg.inv(triangular), time, projection, distances, trend @ trend.T)
 
     @cached_property
-    def _hats(self) -> Floats:
+    def hats(self) -> Floats:
+        """(tick, node): linear interpolation between the nodes."""
         count = len(self.distances)
         return Basis(np.linspace(0, 1, NODES), order=2)((np.arange(count) + 0.5) / count)
 
@@ -83,12 +85,12 @@ class Space:
         values = np.exp(log_variance) * correlation(self.distances * np.exp(-log_length))
         return self.projection @ values.take(self._lags, axis=1) @ self.projection.T
 
-    def modulated(self, correlation: Correlation, profile: Floats, log_length: float) -> Floats:
-        """The same with log variance `profile` at the nodes, stacked on its derivatives in length and profile."""
-        scaled = self.projection * np.exp(self._hats @ profile / 2)
+    def modulated(self, correlation: Correlation, shapes: Floats, profile: Floats, log_length: float) -> Floats:
+        """The same with log variance `shapes` @ `profile` at the ticks, stacked on its derivatives in length and profile."""
+        scaled = self.projection * np.exp(shapes @ profile / 2)
         half = correlation(self.distances * np.exp(-log_length)).take(self._lags, axis=1) @ scaled.T
-        by_node = (scaled * self._hats.T[:, None]) @ half[0]
-        return np.concatenate([scaled @ half, (by_node + by_node.swapaxes(1, 2)) / 2])
+        by_shape = (scaled * shapes.T[:, None]) @ half[0]
+        return np.concatenate([scaled @ half, (by_shape + by_shape.swapaxes(1, 2)) / 2])
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,7 @@ class Prior:
     usual: Floats
     width: Floats | float = 2.0  # standard deviation of the settings' own prior
     reach: float = 1.0  # the longest step in any setting
+    peers: Floats | None = None  # if given, the settings are held near these instead
     pace: float = 0.8  # the share of a full step that is taken
     last_step: Floats | float = 0.0
 
@@ -142,12 +145,13 @@ class Prior:
         """
         if not self.settings.size:
             return self
+        centre, width = (self.usual, self.width) if self.peers is None else (self.peers, np.minimum(self.width, 1))
         change = self.whitener @ self._stack[1:] @ self.whitener.T
         excess = estimates.T @ estimates - resolved.sum(axis=0)
-        gradient = 0.5 * change.reshape(len(change), -1) @ excess.ravel() - (self.settings - self.usual) / self.width**2
+        gradient = 0.5 * change.reshape(len(change), -1) @ excess.ravel() - (self.settings - centre) / width**2
         seen = resolved @ change[:, None]
         information = 0.5 * seen.reshape(len(seen), -1) @ seen.swapaxes(2, 3).reshape(len(seen), -1).T
-        step = np.linalg.solve(information + np.eye(len(seen)) / self.width**2, gradient)
+        step = np.linalg.solve(information + np.eye(len(seen)) / width**2, gradient)
         step *= self.pace / max(1, np.abs(step).max() / self.reach)
         pace = self.pace * (0.7 if np.sum(gradient * self.last_step) < -0.02 else 1.0)  # slow down after overshooting
         return replace(self, settings=self.settings + step, pace=pace, last_step=step)

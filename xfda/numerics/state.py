@@ -61,7 +61,7 @@ class State:
     @cached_property
     def rough(self) -> Floats:
         """S, stacked on its derivatives in `length` and `remainder`."""
-        return self.space.modulated(matern32, USUAL + self.remainder, USUAL + self.length)
+        return self.space.modulated(matern32, self.space.hats, USUAL + self.remainder, USUAL + self.length)
 
     @cached_property
     def covariance(self) -> Floats:

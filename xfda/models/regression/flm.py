@@ -32,7 +32,6 @@ from xfda.numerics.survey import survey
 
 Counts = int | float | Mapping[str, int | float] | None
 
-_PREDICTOR_BASIS = 120  # a dense predictor needs no finer basis than this, as its coefficient has a coarser one
 
 
 @engine.serial_blas()
@@ -159,7 +158,7 @@ def _penalised_part(setup: Setup, kind: str, place: int, process: Process, curve
 
 
 def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, replicates: int, seed: int) -> CurveFLM:
-    model, own = setup.predictors(couple=True, largest=_PREDICTOR_BASIS), setup.study.model([setup.response])
+    model, own = setup.predictors(default=True), setup.study.model([setup.response])
     (margin,), (response,) = own.margins, own.joint.processes
     if not response.total_variance:
         raise DataError(f"The response {margin.name!r} does not vary: every subject has the same curve.")
@@ -190,7 +189,7 @@ def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, rep
 def _frrk(setup: Setup, formula: str, counts: Counts, criterion: str, same_time: bool) -> CurveFLM:
     if [atom.role for term in setup.formula.terms for atom in term] != [None] or not setup.curves:
         raise DataError(f"method='frrk' takes one curve as its predictor, as in 'y ~ x', not {formula!r}. The default method takes any.")
-    study, model = setup.study, setup.predictors(couple=False)
+    study, model = setup.study, setup.predictors(default=False)
     own = study.model([setup.response])
     kept = [
         _count(counts, margin.variable.name, process, None) or rkhs.choose_count(study.data(v), process, margin.subjects, criterion)
@@ -207,7 +206,7 @@ def _scalar_response(
     setup: Setup, formula: str, family: Family, method: str, counts: Counts, select: bool | str, lasso: tuple[float | None, bool, int]
 ) -> ScalarFLM:
     problem = _checked_problem(setup, family)
-    model = setup.predictors(couple=method == "auto", largest=None if method == "fpc" else _PREDICTOR_BASIS)
+    model = setup.predictors(default=method == "auto")
     choices: dict[str, Any] = {"select": select} if select else {}
     found = None
     try:

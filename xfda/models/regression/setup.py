@@ -99,9 +99,9 @@ class Setup:
     def everything(self) -> Source | Block:
         return self.data or self.sample
 
-    def predictors(self, couple: bool, largest: int | None = None) -> Model:
-        """The curves' processes. If some are sparse, all predictors, scalars too, inform each other."""
-        model = self.study.model(range(self.curves), coupled=False, largest=largest)
+    def predictors(self, default: bool) -> Model:
+        """The curves' processes. For the `default` estimator, if some are sparse, all predictors, scalars too, inform each other."""
+        model = self.study.model(range(self.curves), coupled=False, predictor=default)
         for margin, process in zip(model.margins, model.joint.processes, strict=True):
             if process.total_variance <= 1e-10 * process.average_noise * process.basis.span:
                 raise DataError(f"The term {margin.name!r} does not vary: every subject has the same curve. Leave it out.")
@@ -109,7 +109,7 @@ class Setup:
             survey = self.study.census.surveys[places[0]]
             if not self._is_curve[atom] and survey.variance <= 1e-26 * survey.level**2:
                 raise DataError(f"The term {atom.label!r} does not vary: it is {survey.level:g} for every subject. Leave it out.")
-        if not (couple and is_sparse(model) and self.curves <= MOST_COUPLED):
+        if not (default and is_sparse(model) and self.curves <= MOST_COUPLED):
             return model
         scalars = self.study.model(range(self.curves, len(self.inputs)), coupled=False)
         joint = Joint.independent(*model.joint.processes, *scalars.joint.processes)

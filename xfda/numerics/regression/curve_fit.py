@@ -22,8 +22,7 @@ from xfda.numerics.regression.solver import Smooth, solve
 from xfda.numerics.regression.uncertainty import plug_in_variance
 from xfda.numerics.survey import survey
 
-import os
-ROUNDS=int(os.environ.get('ROUNDS',1)); PLUG=float(os.environ.get('PLUG',1))
+ROUNDS = 2  # of fitting the coefficients, then their residuals' covariance
 _TEST_DF = 6.0
 
 
@@ -66,13 +65,16 @@ def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, respo
 
     pieces = list(design.pieces(sample, 3 * basis.size**2))
     errors = weights = Errors(response, response.root)
+    if basis is not response.basis:
+        start = replace(surface, offset=response.mean)
+        weights = residual_errors(pieces, design, start, projected, None)
     for _ in range(ROUNDS):
         found = curve.sums(pieces, design, surface, weights, functions)
         solution = solve(found.normal, smooths, tolerance=0.2)
         smooths, surface = [s.refreshed() for s in solution.smooths], replace(surface, coefficients=solution.coefficients @ functions.T)
-        errors = residual_errors(pieces, design, surface, response, projected, functions @ solution.spread)
+        errors = residual_errors(pieces, design, surface, projected, functions @ solution.spread)
         slopes = surface.coefficients[: design.fixed]
-        weights = errors.widened(PLUG*slopes.T @ plug_in_variance(design, pieces, subjects) @ slopes, basis) if design.sparse else errors
+        weights = errors.widened(slopes.T @ plug_in_variance(design, pieces, subjects) @ slopes, basis) if design.sparse else errors
     if data is None:
         found = curve.sums(pieces, design, surface, weights, functions)
     else:
@@ -89,11 +91,11 @@ def residual_df(subjects: int, term_df: Floats, design: Design) -> float:
 
 
 def residual_errors(
-    pieces: Sequence[Features], design: Design, surface: Surface, response: Process, projected: bool, spread: Floats | None
+    pieces: Sequence[Features], design: Design, surface: Surface, projected: bool, spread: Floats | None
 ) -> Errors:
     """The residuals' own process, corrected for the fit's optimism and split into its common and personal parts."""
     block = join([Block(f.block.keys, f.block.weights, (surface.residuals(design, f, f.block.curves[-1]),)) for f in pieces])
-    request = dense.Request(response.basis.domain, response.basis, False, 0)
+    request = dense.Request(surface.basis.domain, surface.basis, False, 0)
     process, _ = estimator.fit(block, survey(block), request, projected)
     errors, weight = Errors(process, process.root), block.weights.sum()
     if spread is not None:

@@ -45,7 +45,7 @@ def frrk(sample: Block, design: Design, response: Process, count: int, cross_cov
 def _finished(
     pieces: list[Features], design: Design, surface: Surface, response: Process, projected: bool, spreads: dict[str, Floats], df: Floats, tests: Floats
 ) -> CurveEstimate:
-    errors = residual_errors(pieces, design, surface, response, projected, None)
+    errors = residual_errors(pieces, design, surface, projected, None)
     times, explained = explained_variance(pieces, design, surface)
     return CurveEstimate(surface, errors, spreads, df, tests, explained, times, True)
 

@@ -12,15 +12,16 @@ from xfda.numerics.arrays import Floats
 from xfda.numerics.blocks import Block, Blocks
 from xfda.numerics.priors import Prior
 from xfda.numerics.regression import scalar, terms
-from xfda.numerics.regression.design import Design, Features, scalar_of
+from xfda.numerics.regression.design import Design, Features, Term, scalar_of
 from xfda.numerics.regression.family import Family
 from xfda.numerics.regression.inference import term_tests
 from xfda.numerics.regression.scalar import Fit, Point, Sums
-from xfda.numerics.regression.solver import Smooth
+from xfda.numerics.regression.solver import Smooth, averaged, solve
 from xfda.numerics.regression.uncertainty import plug_in_variance
 from xfda.numerics.survey import Survey
 
 _TEST_DF = 3.0
+_ONE = Prior.fixed(np.eye(1))
 _WEAK = 2.5**2  # prior variance of standardised coefficients where the data are separable
 
 
@@ -71,13 +72,7 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
     everything = problem.evaluator(design, pieces)
 
     def attempt(flat: float) -> Fit:
-        smooths = [
-            Smooth(rows, Prior.fixed(np.eye(term.size) * (flat if term.parts else terms.FLAT)), Prior.fixed(np.eye(1)))
-            if not penalised or not term.parts
-            else Smooth(rows, terms.across(term, flat), Prior.fixed(np.eye(1)))
-            for term, rows in zip(design.terms, design.rows, strict=True)
-            if term.size
-        ]
+        smooths = _smooths(design, flat, minor=False) if penalised else _flat_smooths(design, flat)
         watched = None
         if family.base in ("binomial", "poisson") and family.unitless and flat == terms.FLAT:
             watched = np.concatenate([np.arange(s.rows.start, s.rows.stop) for s in smooths if not s.across.settings.size])
@@ -92,6 +87,8 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
     separated = found.runaway or (family.base == "binomial" and not found.sums.wrong)
     if separated:
         found = attempt(_WEAK)
+    if not design.sparse and not separated:
+        found = _with_rival(found, design, everything)
     solution, used = found.solution, np.array([term.size > 0 for term in design.terms])
     df, tests = np.zeros(len(used)), np.full((len(used) - 1, 3), np.nan)
     df[used] = solution.df
@@ -99,6 +96,40 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
     tests[used[1:]] = term_tests(found.sums.normal, solution, _TEST_DF, residual_df)
     point = replace(found.point, coefficients=solution.coefficients[:, 0], plug_in=0.0)
     return ScalarEstimate(point, solution.spread[:, 0], df, tests, _figures(found, problem, float(df.sum())), separated, found.converged)
+
+
+def _flat_smooths(design: Design, flat: float) -> list[Smooth]:
+    return [
+        Smooth(rows, Prior.fixed(np.eye(term.size) * (flat if term.parts else terms.FLAT)), _ONE)
+        for term, rows in zip(design.terms, design.rows, strict=True)
+    ]
+
+
+def _smooths(design: Design, flat: float, minor: bool) -> list[Smooth]:
+    def smooth(term: Term, rows: slice) -> Smooth:
+        plain = len(term.parts) == len(term.curves) == 1 and term.size > 1
+        if plain and not design.sparse:
+            return Smooth(rows, terms.dense_prior(term.curves[0], design.joint.processes[term.curves[0].variable], minor), _ONE, True)
+        return Smooth(rows, terms.across(term, flat if term.parts else terms.FLAT), _ONE, plain)
+
+    return [smooth(term, rows) for term, rows in zip(design.terms, design.rows, strict=True) if term.size]
+
+
+def _with_rival(found: Fit, design: Design, evaluate: Callable[[Point], Sums]) -> Fit:
+    """Average in the fit whose priors reach into dense curves' minor components, at the same working weights."""
+    if not any(smooth.pooled for smooth in found.solution.smooths):
+        return found
+    rival = solve(found.sums.normal, _smooths(design, terms.FLAT, minor=True), free_scale=found.point.family.free_dispersion)
+    solution = averaged(found.solution, rival)
+    point = replace(found.point, coefficients=solution.coefficients[:, 0])
+    sums = evaluate(point)
+    if sums.invalid:
+        return found
+    if point.family.free_dispersion:
+        dispersion = point.dispersion * sums.pearson / max(sums.normal.count - solution.df.sum(), 1.0)
+        point = replace(point, dispersion=float(dispersion))
+    # The tests keep the normal equations to which the first prior's solution belongs.
+    return Fit(point, solution, replace(sums, normal=found.sums.normal), found.converged)
 
 
 def _figures(found: Fit, problem: Problem, df: float) -> dict[str, float]:

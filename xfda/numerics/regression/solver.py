@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from xfda.numerics.arrays import Additive, Floats
 from xfda.numerics.priors import Prior, inverse_root
+
+_TEMPERATURE = 10.0
 
 
 @dataclass(frozen=True)
@@ -20,13 +23,14 @@ class Smooth:
     rows: slice
     across: Prior
     along: Prior
+    pooled: bool = False  # whether it shares what it learns with other such terms
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows.stop - self.rows.start, len(self.along.root)
 
     def refreshed(self) -> Smooth:
-        return Smooth(self.rows, self.across.refreshed(), self.along.refreshed())
+        return replace(self, across=self.across.refreshed(), along=self.along.refreshed())
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,7 @@ class Solution:
     df: Floats  # effective degrees of freedom of each term
     precision: float  # what the weights were multiplied by
     converged: bool
+    log_evidence: float
 
 
 def whiten(smooths: Sequence[Smooth], matrix: Floats) -> Floats:
@@ -96,13 +101,34 @@ def solve(
         ends = np.cumsum([0, *(np.prod(s.shape) for s in smooths)])
         if last:
             df = np.add.reduceat(resolved, ends[:-1])
-            return Solution(tuple(smooths), coefficients, _colour(smooths, spread, features), df, precision, calm == 2)
+            evidence = np.log(np.diag(spread)).sum() + (moment @ standard - precision * normal.squares + normal.count * np.log(precision)) / 2
+            return Solution(tuple(smooths), coefficients, _colour(smooths, spread, features), df, precision, calm == 2, float(evidence))
         if free_scale:
             precision = max(normal.count - resolved.sum(), 1.0) / normal.residual_squares(coefficients)
         smooths = [_tuned(s, standard[a:b], spread, live - a) for s, a, b in zip(smooths, ends, ends[1:], strict=False)]
+        smooths = _pooled(smooths)
         move, previous = coefficients.ravel() - previous, coefficients.ravel()
         calm = calm + 1 if precision * (move @ normal.gram @ move) < tolerance * max(1, resolved.sum() / 10) else 0
     raise AssertionError
+
+
+def _pooled(smooths: list[Smooth]) -> list[Smooth]:
+    """Among three or more curves, each one's settings are drawn toward the others', as they are too many to tune freely."""
+    alike = [s.across.settings for s in smooths if s.pooled]
+    if len(alike) < 3:
+        return smooths
+    usual = np.mean(alike, axis=0)
+    return [replace(s, across=replace(s.across, peers=usual)) if s.pooled else s for s in smooths]
+
+
+def averaged(one: Solution, other: Solution) -> Solution:
+    """Weigh two priors' solutions by their evidence, tempered because real errors are not as the model has them."""
+    share = float(expit((other.log_evidence - one.log_evidence) / _TEMPERATURE))
+    gap = other.coefficients - one.coefficients
+    roots = np.sqrt(1 - share) * one.spread, np.sqrt(share) * other.spread, np.sqrt(share * (1 - share)) * gap[..., None]
+    flat = np.concatenate(roots, axis=-1).reshape(gap.size, -1)
+    spread = np.linalg.qr(flat.T, mode="r").T.reshape(*gap.shape, -1)
+    return replace(one, coefficients=one.coefficients + share * gap, spread=spread, df=one.df + share * (other.df - one.df))
 
 
 def _tuned(smooth: Smooth, standard: Floats, spread: Floats, live: np.ndarray) -> Smooth:

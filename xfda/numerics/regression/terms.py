@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import reduce
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
-from xfda.numerics.arrays import Floats
+from xfda.numerics.arrays import Floats, eigen
 from xfda.numerics.basis import Basis
-from xfda.numerics.priors import Prior, Space, function_prior, matern52
+from xfda.numerics.priors import Prior, Space, function_prior, gaussian, matern52
 from xfda.numerics.process import Process
 from xfda.numerics.regression.design import CurvePart, Part, ScalarPart, Term
 
@@ -54,18 +54,43 @@ def _levels(parts: list[ScalarPart] | tuple[Part, ...]) -> Floats:
 def _curve_prior(part: CurvePart, lead: bool) -> Prior:
     """The first curve of a term carries the term's variance."""
     if part.size == 1:
-        return Prior(lambda s: np.exp(s)[0] * np.ones((2, 1, 1)), np.zeros(1), np.zeros(1), 4.0, 2.0)
-    space = Space.of(part.basis)
+        return Prior(lambda settings: np.exp(settings[0]) * np.ones((2, 1, 1)), np.zeros(1), np.zeros(1), 4.0, 2.0)
+    space = part.space
     if lead:
         # It starts flexible: from a stiff start the evidence can miss structure in the minor components.
-        prior = function_prior(space, matern52, 1.0)
-        return replace(prior, settings=prior.usual + [2.0, -0.5, 0.0], width=np.array([5.0, 1.5, 3.0]), reach=1.5)
+        prior = function_prior(space, gaussian, 1.0)
+        return replace(prior, settings=prior.usual + np.array([2.0, -0.5, 0.0]), width=np.array([5.0, 1.5, 3.0]), reach=1.5)
 
     def family(settings: Floats) -> Floats:
-        stationary, by_length = space.stationary(matern52, 0.0, settings[0])
+        stationary, by_length = space.stationary(gaussian, 0.0, settings[0])
         return np.array([stationary + space.trend + 1e-8 * np.eye(part.size), by_length])
 
     return Prior(family, np.log([0.25]), np.log([0.25]), 1.5)
+
+
+def dense_prior(part: CurvePart, process: Process, minor: bool) -> Prior:
+    """The prior for a well-measured curve's main effect, which can decide more settings.
+
+    The effect may be larger where the curves vary less, as when a spectrum's channels are scaled to
+    variance 1. With `minor` it may also reach into the minor components, whose variances can fall
+    faster than a stationary prior makes up for.
+    """
+    smooth, space = _curve_prior(part, lead=True), part.space
+    variance = np.square(process.basis.evaluate(process.root, space.ticks)).sum(axis=1)
+    shapes = np.column_stack([np.ones(variance.size), -np.log(variance / variance.mean() + 1e-3)])
+    loadings, jitter = part.loadings(process), 1e-8 * np.eye(part.size)
+    values, vectors = eigen(loadings.T @ loadings)
+    reach = (vectors * values.clip(0) * (values.clip(0) + 1e-10) ** -1.5) @ vectors.T
+
+    def family(settings: Floats) -> Floats:
+        varying, by_length, _, by_scaling = space.modulated(gaussian, shapes, settings[[0, 3]], settings[1])
+        varying = varying + np.exp(settings[0]) * jitter
+        trend, own = np.exp(settings[2]) * space.trend, [np.exp(setting) * reach for setting in settings[4:]]
+        return np.array([varying + trend + sum(own), varying, by_length, trend, by_scaling, *own])
+
+    count = 4 + minor
+    settings, usual = np.append(smooth.settings, [0.5, -3.0]), np.append(smooth.usual, [0.5, -12.0])
+    return Prior(family, settings[:count], usual[:count], np.append(smooth.width, [0.5, 4.0])[:count], smooth.reach)
 
 
 def _kronecker(one: Prior, other: Prior) -> Prior:
@@ -92,21 +117,21 @@ def along(term: Term, space: Space, response: Floats, size: float) -> Prior:
 
         def effect(settings: Floats) -> Floats:
             stack, own = smooth.family(settings[:3]), np.exp(settings[3]) * response
-            return np.array([stack[0] + own + LEVEL * level, *stack[1:], own])
+            return np.array([stack[0] + own + level, *stack[1:], own])
 
         level = np.outer(*[space.projection.sum(axis=1)] * 2)
         usual = np.append(smooth.usual, np.log(0.05))
         return Prior(effect, usual, usual)
-    jitter = 1e-8 * np.eye(len(response))
+    jitter, (values, vectors) = 1e-8 * np.eye(len(response)), eigen(response)
+    logs = np.log(np.maximum(values / values[0], 1e-12))
 
     def family(settings: Floats) -> Floats:
         stationary, by_length = space.stationary(matern52, np.log(0.5), settings[1])
-        share, generic = expit(settings[0]), stationary + 0.4 * space.trend + jitter
-        return np.array([share * response + (1 - share) * generic, share * (1 - share) * (response - generic), (1 - share) * by_length])
+        share, generic, power = expit(settings[0]), stationary + 0.4 * space.trend + jitter, np.exp(settings[2])
+        weights = softmax(power * logs)
+        own, by_power = (vectors * np.array([weights, power * weights * (logs - weights @ logs)])[:, None]) @ vectors.T
+        mixed = share * own + (1 - share) * generic
+        return np.array([mixed, share * (1 - share) * (own - generic), (1 - share) * by_length, share * by_power])
 
-    usual = np.array([MIX, np.log(0.25)])
-    return Prior(family, usual, usual, np.array([2.5, 1.0]))
-
-
-import os
-LEVEL=1.0; MIX=float(os.environ.get('MIX',1.0))
+    usual = np.array([1.0, np.log(0.25), 0.0])
+    return Prior(family, usual, usual, np.array([2.5, 1.0, 0.7]))
