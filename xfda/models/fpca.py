@@ -20,7 +20,7 @@ from xfda.engine import Source, serial_blas
 from xfda.errors import DataError
 from xfda.models import curves
 from xfda.models.covariance import covariance_surface, mean_band, mean_curve, own_times
-from xfda.models.margin import BOUNDS, labelled, numbered
+from xfda.models.margin import BOUNDS, labelled, numbered, one_or_all
 from xfda.models.model import Model, NewData, Targets, per_subject
 from xfda.models.result import Result, frozen, stored_scores
 from xfda.models.study import Center, Domain, Method, Options, Study, Weights
@@ -343,9 +343,7 @@ class FPCA(Result):
         return 0 if variable is None else names.index(find(variable, names))
 
     def _each(self, one: Callable[[int], xr.DataArray]) -> Any:
-        if not self._listed:
-            return one(0)
-        return xr.merge([one(v) for v in range(len(self._model.margins))], join="outer", compat="override", combine_attrs="override").drop_attrs(deep=False)
+        return one_or_all(one, len(self._model.margins), self._listed)
 
     def _score_attrs(self, what: str, power: int) -> dict[str, str]:
         return described(what.format("the joint components")) if self._joint else self._model.margins[0].attrs(what, power, power / 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,6 +73,13 @@ class Margin:
 def labelled(values: Any, coords: dict[str, Any], name: str, attrs: dict[str, Any]) -> xr.DataArray:
     """An array whose dimensions are the keys of `coords`, in order."""
     return xr.DataArray(values, coords, list(coords), name, attrs)
+
+
+def one_or_all(one: Callable[[int], xr.DataArray], count: int, listed: bool) -> Any:
+    """The first variable's array or, for a list of variables, a Dataset of each one's."""
+    if not listed:
+        return one(0)
+    return xr.merge(map(one, range(count)), join="outer", compat="override", combine_attrs="override").drop_attrs(deep=False)
 
 
 def numbered(count: int) -> Any:

@@ -26,7 +26,7 @@ from xfda.data.names import unused
 from xfda.errors import DataError
 
 FORMAT = 1
-_RESULTS = "fpca", "fsvd", "regression.curve_fit", "regression.scalar_fit", "sir"
+_RESULTS = "fpca", "fsvd", "regression.curve_fit", "regression.scalar_fit", "sir.result"
 
 
 @cache

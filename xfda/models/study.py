@@ -64,7 +64,7 @@ def one_of(name: str, value: Any, allowed: Sequence[Any]) -> None:
 class Study:
     """Variables that have been surveyed, in one pass. Data that fit in the sample are not read again.
 
-    `include` gives each subject a weight of 0 or 1, in place of the options' weights; there must be `fewest` with 1.
+    `include` gives the subjects' weights in place of the options'; at least `fewest` must be above 0.
     """
 
     def __init__(self, panel: Panel, readings: Sequence[Reading], options: Options, include: Feed | None = None, fewest: int = 0) -> None:
@@ -123,7 +123,7 @@ class Study:
         if self._local is not None:
             return self._local.only(*variables) if variables else self._local
         source = self._restricted(self.raw.only(*variables) if variables else self.raw, variables or range(len(self.names)))
-        return source if self.options.weights is None else source.mapped(partial(_reweighted, factor=self._weight_factor))
+        return source if self._weight_factor == 1 else source.mapped(partial(_reweighted, factor=self._weight_factor))
 
     @property
     def _weight_factor(self) -> float:

@@ -157,6 +157,10 @@ class Block:
         curves, columns = tuple(c.take(subjects) for c in self.curves), tuple(c[subjects] for c in self.columns)
         return Block(self.keys[subjects], self.weights[subjects], curves, columns)
 
+    def weighed(self) -> Block:
+        """The subjects whose weight is above 0."""
+        return self if self.weights.all() else self.take(np.flatnonzero(self.weights))
+
     def sum(self, kernel: Callable[[Block], Total]) -> Total:
         """A block can stand for all the data."""
         return kernel(self)

@@ -20,7 +20,7 @@ from xfda.numerics.priors import inverse_root
 from xfda.numerics.process import Process
 
 MOST = 12  # components of each variable that can be correlated, unless both are projected
-_USUAL = np.array([-2.0, 2.0, 2.0])
+_USUAL, _PRECISION = np.array([-2.0, 2.0, 2.0]), np.array([1 / 16, 1 / 4, 1 / 4])
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ def correlation(found: PairSums, p: Pair, processes: list[Process], ddof: int) -
         scale = np.exp(np.clip(settings @ features, -30, 0) / 2)
         spread = inverse_root(identity + information * np.outer(scale, scale))
         estimate, resolved = spread @ (scale * moment @ spread), identity - spread @ spread.T
-        gradient = features @ (estimate**2 - np.diag(resolved)) / 2 - (settings - _USUAL) / 4
-        step = 0.7 * np.linalg.solve(features @ resolved**2 @ features.T / 2 + np.eye(3) / 4, gradient)
+        gradient = features @ (estimate**2 - np.diag(resolved)) / 2 - (settings - _USUAL) * _PRECISION
+        step = 0.7 * np.linalg.solve(features @ resolved**2 @ features.T / 2 + np.diag(_PRECISION), gradient)
         if np.abs(step).max() < 0.03:
             break
-        settings = settings + step / max(1, np.abs(step).max())
+        settings = settings + step / max(1, np.abs(step).max() / 2)
     return (scale * estimate).reshape(a, b)
 
 

@@ -114,6 +114,10 @@ class Prior:
     def _stack(self) -> Floats:
         return self.family(self.settings)
 
+    @property
+    def covariance(self) -> Floats:
+        return self._stack[0]
+
     @cached_property
     def _factors(self) -> tuple[Floats, Floats]:
         values, vectors = eigen(self._stack[0])

@@ -22,6 +22,7 @@ from xfda.numerics.sparse import Report
 
 FOLDS = 5
 _PIECE = 20_000
+_NEAR_ZERO = 0.05  # of the measurements' variance; smaller eigenvalues are dropped, as the slope divides by them
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,10 @@ def default_basis(domain: tuple[float, float], subjects: int, smallest: int = 4)
     return Basis.even(domain, max(smallest, min(28, round(16 * max(1, subjects / 1000) ** 0.08))))
 
 
-def fit_mean(data: Blocks, basis: Basis, centre: float, penalty: float | None = None) -> Mean:
-    """Each subject's mean squared error, averaged, plus `penalty` times the curvature."""
+def fit_mean(data: Blocks, basis: Basis, centre: float) -> Mean:
+    """Each subject's mean squared error, averaged, plus a penalty times the curvature."""
     normal = data.sum(partial(_mean_sums, basis=basis, centre=centre))
-    coefficients, penalty = _solve(normal, roughness(basis), penalty)
+    coefficients, penalty = _solve(normal, roughness(basis), PENALTIES)
     bread = np.linalg.pinv(normal.gram.sum(axis=0) + penalty * normal.weight.sum() * roughness(basis), hermitian=True)
     return Mean(basis, coefficients + centre * basis.constant, penalty, bread)
 
@@ -74,7 +75,9 @@ def fit_surface(
     size = left.size * right.size
     gram = gram.reshape(FOLDS, left.size, left.size, right.size, right.size).swapaxes(2, 3).reshape(FOLDS, size, size)
     moment = (one.T @ normal.moment @ other).reshape(FOLDS, size)
-    coefficients, penalty = _solve(Normal(normal.weight, gram, moment), np.eye(size), penalty)
+    # Cross-validation may shrink a cross-covariance to nothing, but a variance is known to be there.
+    strengths = PENALTIES[PENALTIES <= 0.01] if len(means) == 1 else PENALTIES
+    coefficients, penalty = _solve(Normal(normal.weight, gram, moment), np.eye(size), strengths if penalty is None else np.array([penalty]))
     return one @ coefficients.reshape(left.size, right.size) @ other.T, penalty
 
 
@@ -99,12 +102,12 @@ def fit_process(data: Blocks, mean: Mean, penalty: float | None = None) -> tuple
 
 def choose_count(data: Blocks, process: Process, subjects: int, criterion: str) -> int:
     """The number of components, by AIC or BIC of the variable's marginal Gaussian likelihood."""
-    most = max(1, np.count_nonzero(process.eigenvalues > NEAR_ZERO * process.eigenvalues[0]))
+    variance = process.total_variance + process.average_noise * process.basis.span
+    most = int(np.count_nonzero(process.eigenvalues > _NEAR_ZERO * variance))
+    if most < 2:
+        return most
     deviances = data.sum(partial(_deviances, process=process, most=most))
     return 1 + int(np.argmin(deviances + np.arange(most) * (2 if criterion == "aic" else np.log(subjects))))
-
-
-NEAR_ZERO = 0.05  # of the first eigenvalue; the slope divides by those that are kept
 
 
 def _deviances(block: Block, process: Process, most: int) -> Floats:
@@ -116,15 +119,16 @@ def _deviances(block: Block, process: Process, most: int) -> Floats:
     return deviances
 
 
-def _solve(normal: Normal, penalty: Floats, strength: float | None) -> tuple[Floats, float]:
+def _solve(normal: Normal, penalty: Floats, strengths: Floats) -> tuple[Floats, float]:
     weight, gram, moment = normal.weight.sum(), normal.gram.sum(axis=0), normal.moment.sum(axis=0)
-    if strength is None:
-        loss = np.zeros(PENALTIES.size)
+    strength = float(strengths[0])
+    if strengths.size > 1:
+        loss = np.zeros(strengths.size)
         for fold in np.flatnonzero((normal.weight > 0) & (normal.weight < weight)):
             rest = weight - normal.weight[fold]
-            fits, _ = path((gram - normal.gram[fold]) / rest, (moment - normal.moment[fold]) / rest, penalty)
+            fits, _ = path((gram - normal.gram[fold]) / rest, (moment - normal.moment[fold]) / rest, penalty, strengths)
             loss += np.einsum("sk,sk->s", fits @ normal.gram[fold], fits) - 2 * fits @ normal.moment[fold]
-        strength = float(PENALTIES[np.flatnonzero(loss <= loss.min() + 1e-7 * abs(loss.min()))[-1]])
+        strength = float(strengths[np.flatnonzero(loss <= loss.min() + 1e-7 * abs(loss.min()))[-1]])
     return path(gram / weight, moment / weight, penalty, np.array([strength]))[0][0], strength
 
 

@@ -48,10 +48,10 @@ def _indicator(factor: Factor, level: int, strict: bool, values: Any) -> Grid:
     return Grid(SCALAR_TIME, np.where(np.isnan(codes), np.nan, codes == level)[:, None])
 
 
-def opened(data: roles.Data, text: str) -> tuple[Panel, Formula]:
-    """The data's subjects, and the formula with its names resolved."""
+def opened(data: roles.Data, text: str, without: str | None = None) -> tuple[Panel, Formula]:
+    """The data's subjects, and the formula with its names resolved. A dot stands for all other variables but `without`."""
     ds = roles.with_subject_dims(roles.as_dataset(data))
-    formula = parse(text, ds.variables, map(str, ds.data_vars))
+    formula = parse(text, ds.variables, (str(name) for name in ds.data_vars if name != without))
     return Panel(ds, max((atom.name for atom in (formula.response, *formula.atoms)), key=lambda name: ds.variables[name].ndim)), formula
 
 
@@ -100,12 +100,12 @@ def present(panel: Panel, names: Sequence[str]) -> Any:
 
 
 def inclusion(readings: Sequence[Reading], weights: Feed) -> Feed:
-    """1 for subjects that have a positive weight and a measurement of each of these, else 0."""
+    """The weights, but 0 for subjects that lack one of these variables altogether."""
     return Feed.combining(_included, [weights, *(reading.feed for reading in readings)])
 
 
 def _included(weights: Floats, *curves: Curves) -> Floats:
-    return np.all([weights > 0, *(own.counts > 0 for own in curves)], axis=0) * 1.0
+    return weights * np.all([own.counts > 0 for own in curves], axis=0)
 
 
 def as_reading(name: str, feed: Feed) -> Reading:
@@ -128,5 +128,5 @@ def _summed(ones: Floats, *offsets: Curves) -> Floats:
 
 def weighted(block: Block, place: int, factor: float) -> Block:
     """The included subjects, with the variable at `place` times `factor` as their weights."""
-    block = block if block.weights.all() else block.take(np.flatnonzero(block.weights))
+    block = block.weighed()
     return replace(block, weights=block.curves[place].value[:, 0] * factor)

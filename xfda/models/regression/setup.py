@@ -83,7 +83,7 @@ class Setup:
 
         readings = [one.reading(panel, strict=False) for one in self.inputs]
         weights, offset, response = panel.weights(options.weights), offset_reading(panel, self.offsets), self.responses[0].reading(panel, strict=False)
-        include = inclusion([*readings[self.curves :], offset, response], weights)
+        include = inclusion([*readings[self.curves :], offset, response], weights).then(np.sign)
         self.study = Study(panel, [*readings, as_reading("weights", weights), offset, response], replace(options, weights=None), include, FEWEST_SUBJECTS)
         self.subjects, self.response = self.study.census.subjects, len(readings) + 2
         level = self.study.census.surveys[-3].level

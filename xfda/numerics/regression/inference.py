@@ -9,8 +9,8 @@ import numpy as np
 from scipy.special import chdtrc, fdtrc
 
 from xfda.numerics.arrays import Floats, eigen
-from xfda.numerics.priors import inverse_root
-from xfda.numerics.regression.solver import Normal, Smooth, Solution, whiten
+from xfda.numerics.priors import Prior, inverse_root
+from xfda.numerics.regression.solver import Normal, Smooth, Solution, solve, whiten
 
 
 def term_tests(normal: Normal, solution: Solution, smooth_df: float, residual_df: float) -> Floats:
@@ -22,8 +22,7 @@ def term_tests(normal: Normal, solution: Solution, smooth_df: float, residual_df
     """
     results = []
     for place, tested in enumerate(solution.smooths[1:], start=1):
-        usual = Smooth(tested.rows, *(replace(p, settings=p.usual) for p in (tested.across, tested.along)))
-        smooths = [*solution.smooths[:place], *solution.smooths[place + 1 :], usual]
+        smooths = [*solution.smooths[:place], *solution.smooths[place + 1 :], _usual(tested)]
         gram = whiten(smooths, whiten(smooths, normal.gram).T) * solution.precision
         moment = whiten(smooths, normal.moment[:, None])[:, 0] * solution.precision
         own = slice(len(gram) - int(np.prod(tested.shape)), None)
@@ -34,18 +33,41 @@ def term_tests(normal: Normal, solution: Solution, smooth_df: float, residual_df
         keep = values > 1e-9 * max(values[0], 1e-4 * np.trace(gram[own, own]))
         scores = (moment[own] - shared @ (moment[others] @ spread)) @ vectors[:, keep] / np.sqrt(values[keep])
         free = not (tested.across.settings.size or tested.along.settings.size)
-        weights = np.ones(scores.size) if free else _shrinkage(values[keep], smooth_df)
+        weights = np.ones(scores.size) if free or not scores.size else 1 - 1 / (1 + _strength(values[keep], smooth_df) * values[keep])
         results.append([weights @ scores**2, weights.sum(), tail(weights @ scores**2, weights, residual_df)])
     return np.reshape(results, (-1, 3))
 
 
-def _shrinkage(values: Floats, df: float) -> Floats:
-    """Weights c v / (1 + c v) that add up to `df`, or to most of what there is."""
-    if not values.size:
-        return values
-    factors = np.exp(np.linspace(-5, 25, 301)) / values[0]
+def _strength(values: Floats, df: float) -> float:
+    """The c at which the weights c v / (1 + c v) add up to `df`, or to most of what there is."""
+    factors = np.exp(np.linspace(-5, 25, 301)) / values.max()
     totals = (1 - 1 / (1 + np.outer(factors, values))).sum(axis=1)
-    return 1 - 1 / (1 + np.interp(min(df, 0.9 * values.size), totals, factors) * values)
+    return float(np.interp(min(df, 0.82 * values.size), totals, factors))
+
+
+def honest(normal: Normal, solution: Solution, hidden_df: float) -> Solution:
+    """The same estimates, with the error that they have if each term also has structure just too faint to detect.
+
+    Tuned priors treat such structure as absent, and bands from them alone are too narrow where the signal is weak.
+    """
+    width, wider = solution.smooths[0].shape[1], []
+    for smooth in solution.smooths:
+        if smooth.across.settings.size:
+            usual = _usual(smooth)
+            own = slice(smooth.rows.start * width, smooth.rows.stop * width)
+            alone = [replace(usual, rows=slice(0, smooth.shape[0]))]
+            values = np.linalg.eigvalsh(whiten(alone, whiten(alone, normal.gram[own, own]).T)) * solution.precision
+            hidden = _strength(values[values > 1e-6 * values[-1]], hidden_df) * usual.across.covariance
+            smooth = Smooth(smooth.rows, Prior.fixed(smooth.across.covariance + hidden), smooth.along)
+        wider.append(smooth)
+    weighted = replace(normal, gram=normal.gram * solution.precision, moment=normal.moment * solution.precision)
+    found = solve(weighted, wider, steps=0)
+    bias = (found.coefficients - solution.coefficients)[..., None]
+    return replace(solution, spread=np.concatenate([found.spread, bias], axis=-1))
+
+
+def _usual(smooth: Smooth) -> Smooth:
+    return Smooth(smooth.rows, *(replace(prior, settings=prior.usual) for prior in (smooth.across, smooth.along)))
 
 
 def tail(statistic: float, weights: Floats, residual_df: float = np.inf, counts: Floats | float = 1.0) -> float:

@@ -14,13 +14,14 @@ from xfda.numerics.priors import Prior
 from xfda.numerics.regression import scalar, terms
 from xfda.numerics.regression.design import Design, Features, Term, scalar_of
 from xfda.numerics.regression.family import Family
-from xfda.numerics.regression.inference import term_tests
+from xfda.numerics.regression.inference import honest, term_tests
 from xfda.numerics.regression.scalar import Fit, Point, Sums
 from xfda.numerics.regression.solver import Smooth, averaged, solve
 from xfda.numerics.regression.uncertainty import plug_in_variance
 from xfda.numerics.survey import Survey
 
 _TEST_DF = 3.0
+_HIDDEN_DF = 3.5
 _ONE = Prior.fixed(np.eye(1))
 _WEAK = 2.5**2  # prior variance of standardised coefficients where the data are separable
 
@@ -87,7 +88,9 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
     separated = found.runaway or (family.base == "binomial" and not found.sums.wrong)
     if separated:
         found = attempt(_WEAK)
-    if not design.sparse and not separated:
+    if penalised:
+        found = replace(found, solution=honest(found.sums.normal, found.solution, _HIDDEN_DF))
+    if penalised and not design.sparse and not separated:
         found = _with_rival(found, design, everything)
     solution, used = found.solution, np.array([term.size > 0 for term in design.terms])
     df, tests = np.zeros(len(used)), np.full((len(used) - 1, 3), np.nan)
@@ -120,7 +123,7 @@ def _with_rival(found: Fit, design: Design, evaluate: Callable[[Point], Sums]) -
     if not any(smooth.pooled for smooth in found.solution.smooths):
         return found
     rival = solve(found.sums.normal, _smooths(design, terms.FLAT, minor=True), free_scale=found.point.family.free_dispersion)
-    solution = averaged(found.solution, rival)
+    solution = averaged(found.solution, honest(found.sums.normal, rival, _HIDDEN_DF))
     point = replace(found.point, coefficients=solution.coefficients[:, 0])
     sums = evaluate(point)
     if sums.invalid:

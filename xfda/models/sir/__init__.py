@@ -1,0 +1,1 @@
+"""Functional sliced inverse regression, with a categorical predictor."""

@@ -1,0 +1,1 @@
+"""Sliced inverse regression on principal component scores."""
