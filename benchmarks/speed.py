@@ -83,7 +83,7 @@ def regression():
     compare("logistic, 10,000 x 500", ours, "refund `pfr`", refund("pfr", x=ds.x1, y=ds.y))
     ds = sim.many_curves(500)
     curves = [ds[name].values for name in ds.data_vars if name != "y"]
-    theirs = seconds(lambda: fdars.scalar_on_function.variable_selection(curves, ds.y.values, ds.time.values), 5)
+    theirs = seconds(lambda: fdars.scalar_on_function.variable_selection(curves, ds.y.values, [ds.time.values] * 50), 5)
     compare("selection among 50 curves of 500 x 100", seconds(lambda: ds.fda.flm("y ~ .", select=True), 5), "fdars", theirs)
     if not DATA.is_dir():
         return

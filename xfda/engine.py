@@ -55,7 +55,8 @@ def source(keys: Feed, weights: Feed, curves: Sequence[Feed], columns: Sequence[
     if any(map(is_chunked, arrays)):
         return chunked
     build = chunked.builder()
-    parts = _split(len(arrays[0]), sum(array.size for array in arrays[1:]) // 2)
+    # Small blocks are built in one go: threads would only contend for the interpreter.
+    parts = _split(len(arrays[0]), max(array.size for array in arrays), 8 * _FEWEST_CELLS)
     return Local(each(lambda part: build(*(array[part] for array in arrays)), parts))
 
 
@@ -72,7 +73,9 @@ class Local:
 
     @classmethod
     def of(cls, block: Block) -> Local:
-        return cls([block.take(part) for part in _split(len(block), int(block.counts.sum()))])
+        fewest = _FEWEST_CELLS * (20 if block.curves[0].complete else 1)
+        parts = _split(len(block), max(curves.value.size for curves in block.curves), fewest)
+        return cls([block] if len(parts) == 1 else [block.take(part) for part in parts])
 
     def only(self, *variables: int) -> Local:
         return replace(self, blocks=[block.only(*variables) for block in self.blocks])
@@ -218,8 +221,8 @@ def _subject_chunks(arrays: list[Any], results: int) -> tuple[int, ...]:
     return tuple(chunks) or (0,)
 
 
-def _split(subjects: int, cells: int) -> list[slice]:
-    parts = max(1, min(CORES, cells // _FEWEST_CELLS), CORES * (cells // (CORES * _BLOCK_CELLS)))
+def _split(subjects: int, cells: int, fewest: int) -> list[slice]:
+    parts = max(1, min(CORES, cells // fewest), CORES * (cells // (CORES * _BLOCK_CELLS)))
     parts = min(parts, max(subjects, 1))
     return [slice(subjects * part // parts, subjects * (part + 1) // parts) for part in range(parts)]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,8 @@ from xfda.data.names import listing
 from xfda.data.panel import Panel
 from xfda.errors import DataError
 from xfda.numerics.arrays import Floats
+
+_WHOLE = re.compile(r"^(-?\d+)\.0$")
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,10 @@ class Factor:
 
 
 def _keys(labels: Any) -> list[str]:
-    plain = [int(label) if isinstance(label, bool | np.bool_) else label for label in labels]
-    text = as_text(pd.Series(plain, dtype=object)).fillna("").str.casefold().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return [{"true": "1", "false": "0"}.get(key, key) for key in text]
+    """What must agree for two labels to be one level: 1, 1.0, True and " TRUE" do."""
+    texts = (label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels)
+    keys = (_WHOLE.sub(r"\1", text.strip().casefold()) for text in texts)
+    return [{"true": "1", "false": "0"}.get(key, key) for key in keys]
 
 
 def distinct(values: Any) -> Any:

@@ -106,7 +106,8 @@ def _own_name(array: xr.DataArray) -> str:
 
 
 def marked(ds: xr.Dataset, role: str) -> list[str]:
-    return [str(name) for name in ds.coords if ds.variables[name].attrs.get(ROLE) == role]
+    variables = ds.variables
+    return [str(name) for name in ds.coords if variables[name].attrs.get(ROLE) == role]
 
 
 def with_subject_dims(ds: xr.Dataset, hint: Sequence[str] = ()) -> xr.Dataset:
@@ -191,10 +192,12 @@ def time_name(ds: xr.Dataset, name: str, subjects: Sequence[str], hint: str | No
 
 def _time_along(ds: xr.Dataset, dim: str, name: str, subjects: Sequence[str], hint: str | None) -> str:
     allowed = {dim, *subjects}
+    known = [hint] if hint in ds.variables else marked(ds, "time")
+    known = [k for k in known if dim in ds.variables[k].dims and set(ds.variables[k].dims) <= allowed and k != name]
+    if len(known) == 1:
+        return known[0]
     nearby = {str(k): v for k, v in ds.variables.items() if dim in v.dims and set(v.dims) <= allowed and k != name}
-    coords = [k for k in nearby if k in ds.coords]
-    if hint in nearby:
-        return hint
+    coords = [k for k in map(str, ds.coords) if k in nearby]
     index = nearby.get(dim)
     counter = index is not None and (index.attrs.get(ROLE) == "obs" or (dim.lower() in _COUNTERS and index.ndim == 1))
     guesses = [[k for k in coords if nearby[k].attrs.get(ROLE) == "time"]]

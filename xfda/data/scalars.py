@@ -24,8 +24,9 @@ def is_scalar(ds: xr.Dataset, name: str, subjects: Sequence[str]) -> bool:
         return False
 
     def repeats(part: xr.Variable) -> int:
-        flags = _by_subject(_repeats, part, dim, np.int8).max().data
-        return int(engine.compute(flags, "reading") if engine.is_chunked(flags) else flags)
+        if not engine.is_chunked(part.data):
+            return int(_repeats(np.moveaxis(part.values, part.dims.index(dim), -1)).max(initial=0))
+        return int(engine.compute(_by_subject(_repeats, part, dim, np.int8).max().data, "reading"))
 
     # A curve nearly always shows itself in the first few subjects.
     return repeats(variable.isel({subjects[0]: slice(16)})) < 2 and repeats(variable) == 1

@@ -43,6 +43,7 @@ def fpca(
     domain: Domain = None,
     center: Center = True,
     weights: Weights = None,
+    penalty: float | None = None,
 ) -> FPCA:
     """Principal components of sparse or dense curves, with scores by conditional expectation.
 
@@ -66,6 +67,8 @@ def fpca(
         which on a gridded field gives the EOFs of its anomalies. False takes off nothing.
     weights
         Subjects' weights, such as cell areas: a scalar's name, or a DataArray.
+    penalty
+        For ``"rkhs"``: the covariance's smoothing parameter, in place of cross-validation.
     """
     names = several(variables)
     if variables is not None and not names:
@@ -76,7 +79,7 @@ def fpca(
         raise DataError(f"A variable is listed twice in {listing(names)}.")
     if method == "rkhs" and len(names) > 1:
         raise ValueError("method='rkhs' takes one variable; joint components need the default method.")
-    options = Options(method, basis, domain, center, weights, -(-whole_number(n_components) // len(names)))
+    options = Options(method, basis, domain, center, weights, -(-whole_number(n_components) // len(names)), penalty)
     study = Study(panel, [panel.curve(name) for name in names], options)
     if len(names) > 1:
         study.share_domains()

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import numpy as np
 import xarray as xr
 
-from xfda import engine
 from xfda.data.names import find
 from xfda.data.panel import Panel, Reading
 from xfda.data.skfda import import_basis
@@ -25,7 +24,7 @@ from xfda.numerics.blocks import Block
 from xfda.numerics.joint import Joint
 from xfda.numerics.process import Process
 from xfda.numerics.sparse import Report
-from xfda.numerics.survey import census, rekeyed
+from xfda.numerics.survey import census, if_small, rekeyed
 
 Method = Literal["auto", "likelihood", "rkhs"]
 Center = bool | Literal["subject"]
@@ -74,19 +73,23 @@ class Study:
         self.bases = [b if b is None or isinstance(b, int | np.integer) else import_basis(b) for b in self._each(options.basis)]
         self.limits = [self._limits(v, domain) for v, domain in enumerate(self._each(options.domain))]
         self.anomalies = options.center == "subject"
-        self.census = self._restricted(self.raw, range(len(readings))).sum(census)
+        everything = self._restricted(self.raw, range(len(readings)))
+        small = if_small(everything.blocks) if isinstance(everything, Local) else None
+        if small is None:
+            self.census = everything.sum(census)
+            small = self.census.sample if self.census.whole else None
+        self._local: Local | None = None
+        if small is not None:
+            block = rekeyed(small)
+            block = replace(block, weights=block.weights / block.weights.mean()) if len(block) else block
+            self.census, self._local = census(block), Local.of(block)
         if self.census.subjects < fewest:
             raise DataError(
                 f"Only {self.census.subjects} subjects have {self.names[-1]!r} and every scalar, but at least {fewest} are needed. "
                 "Look for a variable that is mostly missing, or ids that do not match."
             )
-        self._local: Local | None = None
         self._widened: dict[int, tuple[float, float]] = {}
         self._rkhs_means: dict[int, rkhs.Mean] = {}
-        if self.census.whole and self.census.subjects:
-            block = rekeyed(self.census.sample)
-            block = replace(block, weights=block.weights / block.weights.mean())
-            self.census, self._local = census(block), Local.of(block)
         for name, survey, limits in zip(self.names, self.census.surveys, self.limits, strict=True):
             if not survey.subjects:
                 where = " in the domain asked for" if np.isfinite(limits).any() else ""
@@ -232,8 +235,7 @@ class Study:
         fit, variables = partial(self.fit, predictor=predictor), range(len(self.names)) if variables is None else variables
         for v in variables:
             self.require_covariance(v)
-        # Small fits share the cores among variables, large ones among blocks.
-        fits = engine.each(fit, variables, "fitting") if self._local and len(variables) > 2 else list(map(fit, variables))
+        fits = list(map(fit, variables))
         processes = [process for process, _ in fits]
         margins = tuple(self.margin(v, report, p.basis.domain) for v, (p, report) in zip(variables, fits, strict=True))
         model = Model(margins, Joint.independent(*processes), self.panel.subjects.dims, self.anomalies)

@@ -7,7 +7,7 @@ whole grid. The residuals give the noise, and its share is taken out of the eige
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 import scipy.linalg
@@ -24,7 +24,7 @@ from xfda.numerics.survey import Survey
 LARGEST = 1000  # basis functions
 PREDICTOR = 120  # a coefficient function is coarser than this, so its predictor needs no more
 MOST_COMPONENTS = 100
-_PILOT = 400
+_PILOT = 300
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def suits(survey: Survey, request: Request) -> bool:
 
 def fit(data: Blocks, survey: Survey, request: Request) -> tuple[Process, Report]:
     """Fit a one-variable source."""
-    pilot = survey.sample.take(slice(_PILOT))
+    pilot = survey.sample.take(slice(_PILOT // 2 if request.predictor else _PILOT))
     grid = pilot.curves[0]
     assert isinstance(grid, Grid)
     filled, process = _interpolated(grid), None
@@ -158,31 +158,38 @@ def _plan(grid: Grid, filled: Grid, request: Request, subjects: int) -> _Plan:
     deviations = filled.value - mean
     probe, white = None, 1.0
     if basis is None:
-        basis, probe, white = _choose_size(time, mean, deviations, float(seen.mean()), subjects, PREDICTOR if request.predictor else LARGEST)
+        basis, probe, white = _choose_size(time, mean, deviations, float(seen.mean()), subjects, request.predictor)
         # With few subjects, components that noise hides still help to predict, and the regression shrinks them itself.
         white *= not (request.predictor and subjects < 4 * basis)
         basis = min(max(basis, request.components), time.size)
     if not isinstance(basis, Basis):
-        basis = Basis(np.concatenate([domain[:1], _splines(time, basis).knots[1:-1], domain[1:]]))
+        basis = _on_splines(time.tobytes(), int(basis)).basis
+        basis = basis if basis.domain == domain else Basis(np.concatenate([domain[:1], basis.knots[1:-1], domain[1:]]))
     if probe is None:
         probe = Projection.of(basis if basis.size < 0.85 * time.size else _splines(time, time.size * 2 // 3), time)
     nodes = np.interp(np.linspace(0, time.size - 1, NODES), np.arange(time.size), time)
     noise = _noise_profile(probe, deviations, seen, nodes)
-    weights = np.exp(-np.interp(time, nodes, np.log(noise / noise.mean()))) if noise.all() else None
-    return _Plan(Projection.of(basis, time, weights, mean), request.free_mean, nodes, noise, white)
+    if np.ptp(noise):
+        projection = Projection.of(basis, time, np.exp(-np.interp(time, nodes, np.log(noise / noise.mean()))))
+    else:
+        shared = _on_splines(time.tobytes(), basis.size) if request.basis is None else None
+        projection = shared if shared and shared.basis is basis else Projection.of(basis, time)
+    return _Plan(projection.centred(mean), request.free_mean, nodes, noise, white)
 
 
-def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int, largest: int) -> tuple[int, Projection, float]:
+def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int, predictor: bool) -> tuple[int, Projection, float]:
     """Grow the basis until growing it further removes nothing but white noise.
 
     Also returns the last projection tried, and the share of its residuals that is noise.
     """
     n, size = len(deviations), min(8, time.size // 2)
-    total = float(np.square(deviations).sum())
+    total, curves = float(np.vdot(deviations, deviations)), np.vstack([mean - mean.mean(), deviations])
+    largest, negligible = (PREDICTOR, 1e-7) if predictor else (LARGEST, 1e-9)
     tried: list[tuple[Projection, float, float]] = []
     while size <= min(0.8 * seen * time.size, largest):
-        projection = Projection.of(_splines(time, size), time)
-        around, of_mean = projection.residual_squares(deviations), n * projection.residual_squares(mean[None] - mean.mean())
+        projection = _on_splines(time.tobytes(), size)
+        squares = projection.residual_squares(curves)
+        around, of_mean = float(squares[1:].sum()), n * float(squares[0])
         tried.append((projection, around, of_mean))
         if len(tried) >= 3:
             small, small_around, small_mean = tried[-3]
@@ -191,7 +198,7 @@ def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, su
             excess = 1.0 if seen == 1 else 1.3  # filled holes are not quite white
             white = small_around - around <= excess * noise * (n - 1) * added * (1.02 + 3 * np.sqrt(2 / ((n - 1) * added)))
             white &= small_mean - of_mean <= excess * noise * added * (1 + 3 * np.sqrt(2 / added))
-            if white or small_around + small_mean <= 1e-9 * total:
+            if white or small_around + small_mean <= negligible * total:
                 # All the subjects can resolve more than the pilot does.
                 return tried[-3 + (subjects > 4 * n) + (subjects > 1000 * n)][0].basis.size, projection, 1.0
         size = int(size * 1.4 + 0.5)
@@ -201,6 +208,13 @@ def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, su
     levels, walk = np.array([around for _, around, _ in ends]) / (1 - cutoffs), 1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs)
     rough = (levels[0] - levels[1]) / max(walk[0] - walk[1], 1e-9) * walk[1]
     return min(time.size, largest), tried[-1][0], float(np.clip(1 - rough / (levels[1] or 1), 0, 1))
+
+
+@lru_cache(maxsize=32)
+def _on_splines(grid: bytes, size: int) -> Projection:
+    """Shared among variables on the same grid."""
+    time = np.frombuffer(grid)
+    return Projection.of(_splines(time, size), time)
 
 
 def _splines(time: Floats, size: int) -> Basis:
@@ -213,7 +227,7 @@ def _splines(time: Floats, size: int) -> Basis:
 def _noise_profile(probe: Projection, deviations: Floats, seen: np.ndarray, nodes: Floats) -> Floats:
     """Residual variance near each node, or its average where it does not clearly vary."""
     hats = Basis(nodes, order=2)(probe.time)
-    df = np.maximum(seen.sum(axis=0) * (1 - 1 / len(seen)) * np.maximum(1 - probe.leverage() / seen.mean(), 0.05) @ hats, 1e-9)
+    df = np.maximum(seen.sum(axis=0) * (1 - 1 / len(seen)) * np.maximum(1 - probe.leverage / seen.mean(), 0.05) @ hats, 1e-9)
     squares = np.square(probe.residuals(deviations) * seen).sum(axis=0) @ hats
     level = squares.sum() / df.sum()
     if level <= 1e-20 * np.square(deviations).mean():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.linalg import lapack
@@ -56,6 +56,10 @@ class Space:
 
     @classmethod
     def of(cls, basis: Basis) -> Space:
+        return _space(basis.knots.tobytes(), basis.order, basis.period)
+
+    @classmethod
+    def _built(cls, basis: Basis) -> Space:
         count = 3 * basis.size
         time = basis.spread(2 * count + 1)[1::2]
         orthonormal, triangular = np.linalg.qr(basis(time) / np.sqrt(count))
@@ -91,6 +95,11 @@ class Space:
         half = correlation(self.distances * np.exp(-log_length)).take(self._lags, axis=1) @ scaled.T
         by_shape = (scaled * shapes.T[:, None]) @ half[0]
         return np.concatenate([scaled @ half, (by_shape + by_shape.swapaxes(1, 2)) / 2])
+
+
+@lru_cache(maxsize=16)
+def _space(knots: bytes, order: int, period: float) -> Space:
+    return Space._built(Basis(np.frombuffer(knots), order, period))
 
 
 @dataclass(frozen=True)

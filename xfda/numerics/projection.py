@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import scipy.linalg
 import scipy.sparse
 
 from xfda.numerics.arrays import Floats, Ints
 from xfda.numerics.basis import Basis
 from xfda.numerics.compiled import kernel, read_only
+from xfda.numerics.priors import inverse_root
 
 
 @dataclass(frozen=True)
@@ -23,22 +24,22 @@ class Projection:
     centre: Floats
     offset: Floats  # `centre` on the grid
     columns: scipy.sparse.csc_array[np.float64]  # the weighted (time, function) matrix
-    factor: Floats  # lower Cholesky factor of its Gram matrix
+    whitener: Floats  # inverse Cholesky factor of its Gram matrix
 
     @classmethod
-    def of(cls, basis: Basis, time: Floats, weights: Floats | None = None, mean: Floats | None = None) -> Projection:
+    def of(cls, basis: Basis, time: Floats, weights: Floats | None = None) -> Projection:
         weights = np.ones(time.size) if weights is None else weights
         first, values = basis.rows(time)
-        places = first[:, None] + np.arange(basis.order)
-        weighted = values * weights[:, None]
-        layout = places.ravel(), np.arange(time.size + 1) * basis.order
-        columns = scipy.sparse.csr_array((weighted.ravel(), *layout), shape=(time.size, basis.size)).tocsc()
-        factor = np.linalg.cholesky(basis.gram((first, values), weights))
-        centre = np.zeros(basis.size)
-        if mean is not None:
-            level = mean.mean()
-            centre = scipy.linalg.cho_solve((factor, True), (mean - level) @ columns) + level * basis.constant
-        return cls(basis, time, weights, centre, basis.evaluate(centre, time), columns, factor)
+        layout = (first[:, None] + np.arange(basis.order)).ravel(), np.arange(time.size + 1) * basis.order
+        columns = scipy.sparse.csr_array(((values * weights[:, None]).ravel(), *layout), shape=(time.size, basis.size))
+        whitener = inverse_root(basis.gram((first, values), weights)).T
+        return cls(basis, time, weights, np.zeros(basis.size), np.zeros(time.size), columns.tocsc(), whitener)
+
+    def centred(self, mean: Floats) -> Projection:
+        """With the nearest spline to `mean` taken off every curve."""
+        level = mean.mean()
+        centre = self.coefficients(self.whiten(self.moments(mean[None] - level)[0][0])) + level * self.basis.constant
+        return replace(self, centre=centre, offset=self.basis.evaluate(centre, self.time))
 
     def moments(self, value: Floats) -> tuple[Floats, Floats]:
         """Each curve's weighted products with the basis functions, and with itself."""
@@ -48,23 +49,25 @@ class Projection:
 
     def whiten(self, moments: Floats) -> Floats:
         """Moments (function, ...) to coordinates that are orthonormal on the grid."""
-        return scipy.linalg.solve_triangular(self.factor, moments, lower=True, check_finite=False)
+        return self.whitener @ moments
 
     def coefficients(self, coordinates: Floats) -> Floats:
-        return scipy.linalg.solve_triangular(self.factor, coordinates, lower=True, trans="T", check_finite=False)
+        return self.whitener.T @ coordinates
 
-    def residual_squares(self, value: Floats) -> float:
+    def residual_squares(self, value: Floats) -> Floats:
         moments, squares = self.moments(value)
-        return max(float(squares.sum() - np.square(self.whiten(moments.T)).sum()), 0.0)
+        coordinates = moments @ self.whitener.T
+        return np.maximum(squares - np.einsum("nk,nk->n", coordinates, coordinates), 0)
 
     def residuals(self, value: Floats) -> Floats:
         fitted = self.columns @ self.coefficients(self.whiten(self.moments(value)[0].T))
         return value - self.offset - fitted.T / self.weights
 
+    @cached_property
     def leverage(self) -> Floats:
         first, values = self.basis.rows(self.time)
         places = first[:, None] + np.arange(self.basis.order)
-        inverse = scipy.linalg.cho_solve((self.factor, True), np.eye(self.basis.size), check_finite=False)
+        inverse = self.whitener.T @ self.whitener
         return self.weights * np.einsum("ta,tab,tb->t", values, inverse[places[:, :, None], places[:, None]], values)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -83,6 +84,15 @@ def census(block: Block) -> Census:
     return Census(surveys, int(np.count_nonzero(load)), float(block.weights @ (load > 0)), sample)
 
 
+def if_small(blocks: Sequence[Block]) -> Block | None:
+    """The subjects that count, if a sample would hold them all."""
+    load = np.concatenate([_load(block) for block in blocks])
+    if np.count_nonzero(load) > SAMPLE_SUBJECTS or load.sum() >= SAMPLE_MEASUREMENTS:
+        return None
+    whole = blocks[0] if len(blocks) == 1 else join(blocks)
+    return whole if load.all() else whole.take(np.flatnonzero(load))
+
+
 def _load(block: Block) -> Ints:
     """Measurements per variable, so that many variables do not shrink the sample."""
     return np.where(block.weights > 0, -(-block.counts // len(block.curves)), 0)
@@ -125,7 +135,8 @@ def smallest(block: Block, counts: Ints) -> Block:
     if chosen.size > SAMPLE_SUBJECTS:
         chosen = chosen[np.argpartition(block.keys[chosen], SAMPLE_SUBJECTS)[:SAMPLE_SUBJECTS]]
     chosen = chosen[np.argsort(block.keys[chosen], kind="stable")]
-    return block.take(chosen[: max(_FEWEST, np.searchsorted(np.cumsum(counts[chosen]), SAMPLE_MEASUREMENTS) + 1)])
+    chosen = chosen[: max(_FEWEST, np.searchsorted(np.cumsum(counts[chosen]), SAMPLE_MEASUREMENTS) + 1)]
+    return block if np.array_equal(chosen, np.arange(len(block))) else block.take(chosen)
 
 
 def rekeyed(block: Block) -> Block:
@@ -134,7 +145,7 @@ def rekeyed(block: Block) -> Block:
     Folds and subsamples then depend on neither labels, order nor units.
     """
     marks: list[Floats] = []
-    for curves in block.curves:
+    for curves in block.curves[:2] + block.curves[2:][-1:]:
         if curves.complete:
             marks.extend(curves.value[:, [0, curves.time.size // 2, -1]].T)
         else:

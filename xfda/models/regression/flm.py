@@ -153,7 +153,7 @@ def _penalised_part(setup: Setup, kind: str, place: int, process: Process, curve
     elif setup.curve_response:
         size = 20 if large else 14
     else:
-        size = int(np.clip(320 // setup.curves, 12, 40))
+        size = int(np.clip(170 // setup.curves, 12, 40))
     return terms.curve_part(kind, place, process, size)
 
 

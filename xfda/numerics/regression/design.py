@@ -18,7 +18,6 @@ from xfda.numerics.arrays import Floats
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Curves
 from xfda.numerics.joint import Joint
-from xfda.numerics.priors import Space
 from xfda.numerics.process import Process
 
 MOST_UNCERTAIN = 200  # features; beyond this, no covariance is kept for each subject
@@ -59,10 +58,6 @@ class CurvePart:
     @property
     def size(self) -> int:
         return self.functions.shape[1]
-
-    @cached_property
-    def space(self) -> Space:
-        return Space.of(self.basis)
 
     def loadings(self, process: Process) -> Floats:
         """(latent, feature)."""

@@ -55,7 +55,7 @@ def _curve_prior(part: CurvePart, lead: bool) -> Prior:
     """The first curve of a term carries the term's variance."""
     if part.size == 1:
         return Prior(lambda settings: np.exp(settings[0]) * np.ones((2, 1, 1)), np.zeros(1), np.zeros(1), 4.0, 2.0)
-    space = part.space
+    space = Space.of(part.basis)
     if lead:
         # It starts flexible: from a stiff start the evidence can miss structure in the minor components.
         prior = function_prior(space, gaussian, 1.0)
@@ -75,7 +75,7 @@ def dense_prior(part: CurvePart, process: Process, minor: bool) -> Prior:
     variance 1. With `minor` it may also reach into the minor components, whose variances can fall
     faster than a stationary prior makes up for.
     """
-    smooth, space = _curve_prior(part, lead=True), part.space
+    smooth, space = _curve_prior(part, lead=True), Space.of(part.basis)
     variance = np.square(process.basis.evaluate(process.root, space.ticks)).sum(axis=1)
     shapes = np.column_stack([np.ones(variance.size), -np.log(variance / variance.mean() + 1e-3)])
     loadings, jitter = part.loadings(process), 1e-8 * np.eye(part.size)
