@@ -15,10 +15,10 @@ from xfda.numerics import survey
 # Each gives curves or surfaces that scale with y, at the times `at`.
 ESTIMATORS = {
     "fpca": lambda ds, at: ds.fda.fpca("y").predict(ds, at=at).sortby("subject") - ds.fda.mean("y", at=at),
-    "rkhs": lambda ds, at: ds.fda.cross_cov("x1", "y", method="rkhs", at={"x1": GRID, "y": at}),
-    "joint": lambda ds, at: ds.fda.cross_cov("x1", "y", at={"x1": GRID, "y": at}),
-    "frrk": lambda ds, at: ds.fda.flm("y ~ x1", method="frrk").coef_at("x1", {"x1": GRID, "y": at}),
-    "flm": lambda ds, at: ds.fda.flm("y ~ x1 + group").confint("x1", at={"x1": GRID, "y": at}),
+    "rkhs": lambda ds, at: ds.fda.cross_cov("x1", "y", method="rkhs", at=at),
+    "joint": lambda ds, at: ds.fda.cross_cov("x1", "y", at=at),
+    "frrk": lambda ds, at: ds.fda.flm("y ~ x1", method="frrk").coef_at("x1", at) * np.ptp(at),
+    "flm": lambda ds, at: ds.fda.flm("y ~ x1 + group").confint("x1", at=at) * np.ptp(at),
     "eigenbasis": lambda ds, at: ds.fda.flm("y ~ x1 + age", method="eigenbasis", n_bootstrap=5).confint("age", at=at),
     "scalar": lambda ds, at: 1 / ds.fda.flm("age ~ y + group").confint("y", at=at).max() / np.ptp(at),
     "sir": lambda ds, at: ds.fda.sir("age ~ y", by="group", n_directions=1).transform(ds).sortby("subject") / np.sqrt(np.ptp(at)),
@@ -68,7 +68,7 @@ def test_units_of_the_values(name, points, factor, shift, tolerance):
 def test_units_of_time(name, points):
     ds = data(points)
     expected = ESTIMATORS[name](ds, GRID)
-    assert_close(ESTIMATORS[name](ds.assign_coords(time=ds.time * 365 + 2000), GRID * 365 + 2000), expected)
+    assert_close(ESTIMATORS[name](ds.assign_coords(time=ds.time * 365 + 2000, s_x1=ds.s_x1 * 365 + 2000), GRID * 365 + 2000), expected)
 
 
 @both_layouts

@@ -55,6 +55,7 @@ def test_dense_joint_components_are_those_of_the_stacked_scaled_curves():
 
 def test_joint_components_ignore_each_variables_units():
     ds, _ = pair(200)
+    ds = ds.assign_coords(s_x2=ds.s_x2 + 5)
     one, other = ds.fda.fpca(["x1", "x2"]), ds.assign(x2=ds.x2 * 1e4).assign_coords(s_x2=ds.s_x2 * 365).fda.fpca(["x1", "x2"])
     assert_close(other.scores, one.scores)
     assert_close(other.eigenfunctions["x2"], 1e4 * one.eigenfunctions["x2"])

@@ -12,7 +12,7 @@ from xfda.numerics import bands, likelihood, survey
 from xfda.numerics.arrays import triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Points, join
-from xfda.numerics.conditioning import condition
+from xfda.numerics.conditioning import condition, decorrelated
 from xfda.numerics.regression.inference import tail
 from xfda.numerics.resampling import bootstrap_weights
 
@@ -46,12 +46,14 @@ def test_conditioning_matches_dense_algebra_for_short_and_long_subjects(seed):
     points, root, mean = ragged(rng, [0, 1, 4, 5, 6, 30]), rng.standard_normal((7, 5)), rng.standard_normal(7)
     noise = rng.random(points.time.size) + 0.1
     solved = condition(points.offsets, basis.rows(points.time), points.value, mean, root, noise, gain=True)
+    ends, white = decorrelated(points.offsets, solved.design, solved.design)
     for i in range(len(points)):
         own = slice(*points.offsets[i : i + 2])
         z, r = basis(points.time[own]) @ root, points.value[own] - basis(points.time[own]) @ mean
         v = z @ z.T + np.diag(noise[own])
         np.testing.assert_allclose(solved.latent[i], z.T @ np.linalg.solve(v, r), atol=1e-10)
         np.testing.assert_allclose(solved.information()[i], z.T @ np.linalg.solve(v, z), atol=1e-10)
+        np.testing.assert_allclose(white[ends[i] : ends[i + 1]].T @ white[ends[i] : ends[i + 1]], solved.information()[i], atol=1e-10)
         np.testing.assert_allclose(solved.precision[own], np.diag(np.linalg.inv(v)) * noise[own], atol=1e-10)
         assert solved.deviance[i] == pytest.approx(np.linalg.slogdet(v)[1] - np.log(noise[own]).sum() + r @ np.linalg.solve(v, r))
 

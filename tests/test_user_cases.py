@@ -107,8 +107,9 @@ def test_one_very_long_subject_and_unique_times_cost_little_memory():
 
 
 def test_bands_are_wide_in_a_gap():
-    ds = two_curves(designs()["a gap"])
-    widths = ds.fda.mean_interval("y", at=[0.2, 0.5]).diff("bound") / np.sqrt(np.diag(ds.fda.cov("y", at=[0.2, 0.5])))[:, None]
+    ds = sim.PROCESSES["rough"].draw(200)[0]
+    ds = ds.where(abs(ds.time - 0.5) > 0.2)
+    widths = ds.fda.fpca("y").predict_interval(ds, at=[0.2, 0.5]).diff("bound").mean("subject")
     assert widths[1] > 1.3 * widths[0]
 
 

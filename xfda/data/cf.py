@@ -98,7 +98,7 @@ def _decode(ds: xr.Dataset, chunks: int | str | dict[str, int] | None) -> xr.Dat
         width = max(1, ds.variables[widest].size // max(1, ds.sizes[subjects[0]]))
         ds = _chunked(ds, subjects[0], size or max(1, _CHUNK_CELLS // width))
     ds = _valid(ds)
-    return _labelled(ds, subjects[0]) if known and len(subjects) == 1 else ds
+    return _with_time(_labelled(ds, subjects[0])) if known and len(subjects) == 1 else ds
 
 
 def _chunked(ds: xr.Dataset, dim: str, size: int) -> xr.Dataset:
@@ -169,18 +169,19 @@ def _unpacked(ds: xr.Dataset, subject: str, sample: str, padding: Padding, order
     if dropped := [name for name in ds.data_vars if name not in variables and ds.variables[name].sizes.get(sample) and ds[name].ndim > 1]:
         warn(f"{listing(dropped)} have further dimensions besides {sample!r}, and were left out.", DataWarning)
     unpacked = xr.Dataset(variables, attrs=ds.attrs).set_coords([name for name in ds.coords if name in variables])
-    unpacked = roles.set_axes(unpacked, subject)
-    curve = next((str(name) for name in ds.data_vars if name in variables and obs in variables[name].dims and not _is_axis(ds, name)), None)
-    if curve and not roles.marked(unpacked, "time"):
-        try:
-            unpacked = roles.set_axes(unpacked, time=roles.time_name(unpacked, curve, [subject]))
-        except DataError:  # reported on use, unless set_axes settles it first
-            return unpacked
-    return unpacked.assign_coords({obs: padding.obs(obs)})
+    unpacked = _with_time(roles.set_axes(unpacked, subject))
+    # Where the time is still unsettled, a marked index would stop the guess from being reported on use.
+    return unpacked.assign_coords({obs: padding.obs(obs)}) if roles.marked(unpacked, "time") else unpacked
 
 
-def _is_axis(ds: xr.Dataset, name: Any) -> bool:
-    return roles.looks_like_time(str(name), ds.variables[name])
+def _with_time(ds: xr.Dataset) -> xr.Dataset:
+    """Make the time a marked coordinate, so that it stays with a variable that is selected."""
+    curves = [str(name) for name, v in ds.data_vars.variables.items() if v.ndim == 2 and not roles.looks_like_time(str(name), v)]
+    try:
+        widest = max(curves, key=lambda name: ds.variables[name].size)
+        return roles.set_axes(ds, time=roles.time_name(ds, widest, roles.subject_dims(ds)))
+    except ValueError:  # reported on use, unless set_axes settles it first
+        return ds
 
 
 def _inherit(ds: xr.Dataset, index: str, subject: str) -> xr.Dataset:

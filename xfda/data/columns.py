@@ -49,6 +49,9 @@ def values(column: pd.Series[Any]) -> tuple[Any, dict[str, str]]:
     # Codes with leading zeros are labels. Anything else that is not all numbers stays text, and is judged on use.
     if pd.to_numeric(distinct, errors="coerce").notna().all() and not distinct.str.match(r"0\d").any():
         return pd.to_numeric(text).to_numpy(np.float64, na_value=np.nan), {}
+    words = distinct[distinct.str.len() > 1].sort_values()
+    if words.str.casefold().duplicated().any():  # one spelling for each word
+        text = text.replace(dict(zip(words, words.groupby(words.str.casefold()).transform("first"), strict=True)))
     return text.fillna("").to_numpy(str if not len(distinct) or distinct.str.len().max() <= 16 else object), {}
 
 
@@ -87,24 +90,35 @@ def _typed(column: pd.Series[Any]) -> pd.Series[Any]:
 
 
 def _dates(name: str, text: pd.Series[Any]) -> Any:
-    """Read with every format that the entries suggest; all readings that work must agree."""
+    """ISO dates as they are; the rest with every format that they suggest, all of which must agree."""
     codes, distinct = pd.factorize(text)
+    dates = pd.Series(pd.to_datetime(distinct, format="ISO8601", errors="coerce", utc=True))
+    rest = distinct[dates.isna()]
+    if len(rest):
+        readings = _readings(rest)
+        complete = [reading for reading in readings if not reading.hasnans]
+        if not complete:
+            unread = rest[min(readings, key=lambda reading: reading.isna().sum()).isna()][0]
+            raise DataError(
+                f"{name!r} is the time, but holds the text {unread!r}, which is neither a number nor a date like the others. "
+                "Convert the column with pd.to_numeric or pd.to_datetime."
+            )
+        if (differs := np.any([reading != complete[0] for reading in complete], axis=0)).any():
+            raise DataError(
+                f"The dates in {name!r}, such as {rest[differs][0]!r}, can be read day first or month first. "
+                "Convert the column with pd.to_datetime(..., dayfirst=True) or dayfirst=False."
+            )
+        dates = dates.dt.as_unit("us").fillna(pd.Series(complete[0].as_unit("us"), dates.index[dates.isna()]))
+    return np.append(dates.dt.tz_convert(None).to_numpy(), np.datetime64("NaT", "s"))[codes]
+
+
+def _readings(text: pd.Index[Any]) -> list[pd.DatetimeIndex]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        guesses = {guess_datetime_format(entry, dayfirst=first) for entry in distinct[:50] for first in (False, True)}
-    formats = sorted(guess for guess in guesses if guess and not guess.startswith("%Y"))
-    attempts = [pd.to_datetime(distinct, format=f, errors="coerce", utc=True) for f in ["ISO8601", *formats]]
-    readings = [attempt for attempt in attempts if not attempt.hasnans]
-    if not readings:
-        unread = distinct[min(attempts, key=lambda attempt: attempt.isna().sum()).isna()][0]
-        raise DataError(
-            f"{name!r} is the time, but holds the text {unread!r}, which is neither a number nor a date like the others. "
-            "Convert the column with pd.to_numeric or pd.to_datetime."
-        )
-    for reading in readings[1:]:
-        if (reading != readings[0]).any():
-            raise DataError(
-                f"The dates in {name!r}, such as {distinct[reading != readings[0]][0]!r}, can be read day first or month "
-                "first. Convert the column with pd.to_datetime(..., dayfirst=True) or dayfirst=False."
-            )
-    return np.append(readings[0].tz_convert(None).to_numpy(), np.datetime64("NaT", "s"))[codes]
+        guesses = {guess_datetime_format(entry, dayfirst=first) for entry in text[:50] for first in (False, True)}
+        formats = {guess for guess in guesses if guess} | {mark.join([*order, "%y"]) for order in (("%d", "%m"), ("%m", "%d")) for mark in "/.-"}
+        readings = [pd.to_datetime(text, format=one, errors="coerce", utc=True) for one in sorted(formats)]
+        if all(reading.hasnans for reading in readings):  # several spellings in one column
+            dated = text.where(text.str.count(r"\d+") >= 2)
+            readings += [pd.to_datetime(dated, format="mixed", dayfirst=first, errors="coerce", utc=True) for first in (False, True)]
+    return readings

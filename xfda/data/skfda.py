@@ -31,9 +31,9 @@ def from_skfda(curves: Any, *, at: Any = None) -> xr.Dataset:
         raise TypeError(f"Expected an FDataGrid, FDataIrregular or FDataBasis, not {type(curves).__name__}.")
     if curves.dim_domain != 1:
         raise DataError(f"These functions have {curves.dim_domain} arguments, but a curve has one.")
+    time, labels, names = curves.argument_names[0] or "time", list(curves.sample_names), curves.coordinate_names
     if isinstance(curves, skfda.FDataBasis):
         curves = curves.to_grid(np.linspace(*curves.domain_range[0], max(101, 5 * curves.n_basis)) if at is None else at)
-    time, labels = curves.argument_names[0] or "time", list(curves.sample_names)
     if None in labels or len(set(labels)) < len(labels):
         labels = list(range(len(labels)))
     coords: dict[str, Any] = {"subject": ("subject", labels, {ROLE: "subject"})}
@@ -45,7 +45,7 @@ def from_skfda(curves: Any, *, at: Any = None) -> xr.Dataset:
         dims, values = ("subject", time), list(np.moveaxis(curves.data_matrix.copy(), 2, 0))
         coords[time] = time, curves.grid_points[0], {ROLE: "time"}
     defaults = ["value"] if len(values) == 1 else [f"value_{k}" for k in range(len(values))]
-    names = [name or default for name, default in zip(curves.coordinate_names, defaults, strict=True)]
+    names = [name or default for name, default in zip(names, defaults, strict=True)]
     return xr.Dataset({name: (dims, value, {ROLE: "curve"}) for name, value in zip(names, values, strict=True)}, coords)
 
 

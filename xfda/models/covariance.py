@@ -266,7 +266,7 @@ def joint_surface(model: Model) -> Floats:
 def rkhs_surface(study: Study, pair: tuple[int, int], same_time: bool) -> tuple[Floats, Report]:
     means = tuple(map(study.rkhs_mean, pair))
     try:
-        surface, penalty = rkhs.fit_surface(study.data(*pair), means, same_time, study.options.penalty)
+        surface, penalty = rkhs.fit_surface(study.alone(*pair), means, same_time, study.options.penalty)
     except rkhs.NoPairsError:
         raise DataError(
             f"No subject has {study.names[pair[0]]!r} and {study.names[pair[1]]!r} at different times, so their cross-covariance cannot "

@@ -28,6 +28,7 @@ class Margin:
     subjects: int
     measurements: int
     report: Report
+    cut: bool  # whether the user chose the domain, so that measurements beyond it need no warning
 
     @property
     def name(self) -> str:

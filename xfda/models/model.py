@@ -54,7 +54,7 @@ class Model:
         readings = [reading_of(panel, margin.variable) for margin in self.margins]
         source = panel.source(readings, columns=columns)
         if not quiet:
-            warn_outside(source, readings, self.domains)
+            warn_outside(source, readings, self.domains, self.margins)
         return source
 
     def facts(self) -> dict[str, str]:
@@ -134,12 +134,13 @@ def _unmeasured(ones: Floats) -> Curves:
     return Points(np.zeros(len(ones) + 1, np.int64), np.empty(0), np.empty(0))
 
 
-def warn_outside(source: Source, readings: Sequence[Reading], domains: Sequence[Limits]) -> None:
+def warn_outside(source: Source, readings: Sequence[Reading], domains: Sequence[Limits], margins: Sequence[Margin]) -> None:
     """One warning that counts the measurements beyond the fitted domains."""
+    cut = [margin.name for margin in margins if margin.cut]
     unsure = [
         v
         for v, (reading, domain) in enumerate(zip(readings, domains, strict=True))
-        if (axis := reading.variable.axis) and (reading.grid is None or not within(axis.numbers(reading.grid.values), domain).all())
+        if (axis := reading.variable.axis) and reading.variable.label not in cut and (reading.grid is None or not within(axis.numbers(reading.grid.values), domain).all())
     ]
     if not unsure:
         return

@@ -25,6 +25,7 @@ from xfda.numerics.joint import Joint
 from xfda.numerics.process import Process
 from xfda.numerics.sparse import Report
 from xfda.numerics.survey import census, if_small, rekeyed
+from xfda.numerics.survey import survey as take_survey
 
 Method = Literal["auto", "likelihood", "rkhs"]
 Center = bool | Literal["subject"]
@@ -80,7 +81,7 @@ class Study:
             small = self.census.sample if self.census.whole else None
         self._local: Local | None = None
         if small is not None:
-            block = rekeyed(small)
+            block = rekeyed(small, [*range(len(readings))[:2], *range(len(readings))[2:][-1:]])
             block = replace(block, weights=block.weights / block.weights.mean()) if len(block) else block
             self.census, self._local = census(block), Local.of(block)
         if self.census.subjects < fewest:
@@ -89,6 +90,7 @@ class Study:
                 "Look for a variable that is mostly missing, or ids that do not match."
             )
         self._widened: dict[int, tuple[float, float]] = {}
+        self._shown: dict[int, tuple[float, float]] = {}
         self._rkhs_means: dict[int, rkhs.Mean] = {}
         for name, survey, limits in zip(self.names, self.census.surveys, self.limits, strict=True):
             if not survey.subjects:
@@ -128,6 +130,14 @@ class Study:
         source = self._restricted(self.raw.only(*variables) if variables else self.raw, variables or range(len(self.names)))
         return source if self._weight_factor == 1 else source.mapped(partial(_reweighted, factor=self._weight_factor))
 
+    def alone(self, *variables: int) -> Source:
+        """The same, with the keys that these variables would have on their own: other variables change no fold or sample."""
+        if self._local is None or len(self.names) == 1:
+            return self.data(*variables)
+        block = self.census.sample.only(*variables)
+        block = block.take(np.flatnonzero(block.counts))
+        return Local.of(rekeyed(block, np.argsort([self.names[v] for v in variables]).tolist()))
+
     @property
     def _weight_factor(self) -> float:
         return self.census.subjects / self.census.weight
@@ -154,18 +164,20 @@ class Study:
         return float(low), float(high)
 
     def share_domains(self) -> None:
-        """Give variables on one axis the same domain, where each one's own is nearly all of it."""
+        """Give variables on one axis the same grid, and the same domain where each one's own is nearly all of it."""
         for axis in {reading.variable.axis.name for reading in self.readings if reading.variable.axis}:
             group = [v for v, r in enumerate(self.readings) if r.variable.axis and r.variable.axis.name == axis]
             ends = np.array([self.domain(v) for v in group])
             whole = float(ends.min()), float(ends.max())
             for v, (low, high) in zip(group, ends, strict=True):
+                self._shown[v] = whole
                 if high - low >= 0.9 * (whole[1] - whole[0]) and np.isinf(self.limits[v]).all():
                     self._widened[v] = whole
 
     def margin(self, v: int, report: Report, domain: tuple[float, float]) -> Margin:
         reading, survey, grid = self.readings[v], self.census.surveys[v], None
         if axis := reading.variable.axis:
+            domain = self._shown.get(v, domain)
             if reading.grid is None:
                 times = axis.times(np.linspace(*domain, GRID_POINTS))
             else:
@@ -177,7 +189,7 @@ class Study:
                 "be off. Look for outliers, transform skewed values, or pass a smaller basis=.",
                 ConvergenceWarning,
             )
-        return Margin(reading.variable, grid, survey.subjects, survey.measurements, report)
+        return Margin(reading.variable, grid, survey.subjects, survey.measurements, report, bool(np.isfinite(self.limits[v]).any()))
 
     def require_covariance(self, v: int) -> None:
         survey, name = self.census.surveys[v], self.names[v]
@@ -199,13 +211,15 @@ class Study:
             mean, variance = (survey.level, survey.variance) if options.center is True else (0.0, survey.variance + survey.level**2)
             return Process.of_scalar(mean, variance, survey.subjects), Report("scalar", True, {})
         if options.method == "rkhs":
-            return rkhs.fit_process(self.data(v), self.rkhs_mean(v), options.penalty)
+            return rkhs.fit_process(self.alone(v), self.rkhs_mean(v), options.penalty)
         survey = replace(survey, sample=_reweighted(survey.sample, self._weight_factor))
         request = dense.Request(self.domain(v), basis, options.center is True, options.components, predictor)
         project = options.method == "auto" and dense.suits(survey.without_empty_times(), request)
-        if not project:
-            self._check_size(v)
-        return estimator.fit(self.data(v), survey, request, project)
+        if project:
+            return estimator.fit(self.data(v), survey, request, project)
+        self._check_size(v)
+        data = self.alone(v)
+        return estimator.fit(data, data.sum(take_survey) if self._local and len(self.names) > 1 else survey, request, project)
 
     def rkhs_mean(self, v: int) -> rkhs.Mean:
         if v not in self._rkhs_means:
@@ -219,7 +233,7 @@ class Study:
             basis = Basis.even(domain, basis) if basis else rkhs.default_basis(domain, survey.subjects, self.options.components)
         if self.options.center is not True:
             return rkhs.zero_mean(basis)
-        return rkhs.fit_mean(self.data(v), basis, float(survey.sample.curves[0].points.value.mean()))
+        return rkhs.fit_mean(self.alone(v), basis, float(survey.sample.curves[0].points.value.mean()))
 
     def _check_size(self, v: int) -> None:
         basis = self.bases[v]

@@ -31,10 +31,6 @@ class Conditioned:
         """Each subject's W = Z' V^-1 Z = I - Cov[x | r], in the first `size` coordinates."""
         return products(self.offsets[:-1], self.offsets[1:], self.design[:, :size], self.gain[:, :size])
 
-    def solve(self, columns: Floats) -> Floats:
-        """V^-1 times each subject's rows of `columns`."""
-        return _solved(self.offsets, self.design, self.gain, np.array(columns, order="C"))
-
 
 def products(starts: Ints, stops: Ints, left: Floats, right: Floats) -> Floats:
     """left' right over each run of rows, (run, a, b)."""
@@ -53,6 +49,11 @@ def condition_on(offsets: Ints, design: Floats, residual: Floats) -> Conditioned
     """The same from Z and r themselves."""
     design = np.ascontiguousarray(design)
     return Conditioned(offsets, design, *_solve(offsets, design, residual, True))
+
+
+def decorrelated(offsets: Ints, design: Floats, columns: Floats) -> tuple[Ints, Floats]:
+    """New offsets and rows A*, such that A*' A* = A' V^-1 A for each subject's rows A of `columns`."""
+    return _decorrelated(offsets, np.ascontiguousarray(design), np.ascontiguousarray(columns))
 
 
 @kernel
@@ -102,6 +103,27 @@ def _invert(matrix: Floats, size: int, work: Floats) -> float:
 
 
 @kernel
+def _invert_short(design: Floats, start: int, m: int, inverse: Floats, work: Floats) -> float:
+    """Invert I + Z Z' for the m rows from `start`."""
+    for a in range(m):
+        for b in range(a + 1):
+            total = 1.0 if a == b else 0.0
+            for c in range(design.shape[1]):
+                total += design[start + a, c] * design[start + b, c]
+            inverse[a, b] = total
+    return _invert(inverse, m, work)
+
+
+@kernel
+def _invert_long(design: Floats, inverse: Floats, work: Floats) -> float:
+    """Invert I + Z' Z."""
+    np.dot(design.T, design, inverse)
+    for c in range(len(inverse)):
+        inverse[c, c] += 1.0
+    return _invert(inverse, len(inverse), work)
+
+
+@kernel
 def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     n, k = len(offsets) - 1, design.shape[1]
     gain = np.zeros((len(raw) if with_gain else 0, k))
@@ -111,13 +133,7 @@ def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple
     for i in range(n):
         start, m = offsets[i], offsets[i + 1] - offsets[i]
         if m <= k:
-            for a in range(m):
-                for b in range(a + 1):
-                    total = 1.0 if a == b else 0.0
-                    for c in range(k):
-                        total += design[start + a, c] * design[start + b, c]
-                    inverse[a, b] = total
-            deviance[i] = _invert(inverse, m, work)
+            deviance[i] = _invert_short(design, start, m, inverse, work)
             for a in range(m):
                 j, total = start + a, 0.0
                 for b in range(m):
@@ -132,11 +148,7 @@ def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple
                         gain[j, c] += weight * design[start + b, c]
             continue
         own = design[start : start + m]
-        np.dot(own.T, own, inverse)
-        for c in range(k):
-            inverse[c, c] += 1.0
-            moment[c] = 0.0
-        deviance[i] = _invert(inverse, k, work)
+        deviance[i], moment[:] = _invert_long(own, inverse, work), 0.0
         for j in range(start, start + m):
             for c in range(k):
                 moment[c] += raw[j] * design[j, c]
@@ -160,17 +172,32 @@ def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple
 
 
 @kernel
-def _solved(offsets: Ints, design: Floats, gain: Floats, columns: Floats) -> Floats:
-    inner = np.empty((design.shape[1], columns.shape[1]))
-    for i in range(len(offsets) - 1):
-        start, stop = offsets[i], offsets[i + 1]
-        if stop > start:
-            np.dot(design[start:stop].T, columns[start:stop], inner)
-            taken = np.dot(gain[start:stop], inner)
-            for j in range(stop - start):
-                for c in range(columns.shape[1]):
-                    columns[start + j, c] -= taken[j, c]
-    return columns
+def _decorrelated(offsets: Ints, design: Floats, columns: Floats) -> tuple[Ints, Floats]:
+    n, k, width = len(offsets) - 1, design.shape[1], columns.shape[1]
+    ends = np.zeros(n + 1, np.int64)
+    for i in range(n):
+        m = offsets[i + 1] - offsets[i]
+        ends[i + 1] = ends[i] + m + (k if m > k else 0)
+    result, inverse, work = np.zeros((ends[-1], width)), np.empty((k, k)), np.empty((k, k))
+    for i in range(n):
+        start, m, place = offsets[i], offsets[i + 1] - offsets[i], ends[i]
+        if m <= k:
+            _invert_short(design, start, m, inverse, work)
+            for a in range(m):
+                for b in range(a + 1):
+                    weight = work[b, a]
+                    for c in range(width):
+                        result[place + a, c] += weight * columns[start + b, c]
+            continue
+        # The residuals of a ridge regression on Z, above its coefficients: sums of squares, which cannot cancel.
+        own, slopes = design[start : start + m], result[place + m : place + m + k]
+        _invert_long(own, inverse, work)
+        np.dot(inverse, np.dot(own.T, columns[start : start + m]), slopes)
+        np.dot(own, slopes, result[place : place + m])
+        for j in range(m):
+            for c in range(width):
+                result[place + j, c] = columns[start + j, c] - result[place + j, c]
+    return ends, result
 
 
 @kernel

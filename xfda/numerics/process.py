@@ -77,6 +77,11 @@ class Process:
         return self.eigenfunctions * np.sqrt(self.eigenvalues)
 
     @property
+    def varies(self) -> bool:
+        """Whether subjects differ by more than rounding."""
+        return bool(self.total_variance > (1e-10 * self.average_noise + 1e-26 * np.mean(self.mean**2)) * self.basis.span)
+
+    @property
     def average_noise(self) -> float:
         """Over the nodes, which are spaced like the measurements."""
         return float(np.trapezoid(self.noise) / (len(self.noise) - 1))

@@ -38,11 +38,13 @@ class State:
     def start(cls, space: Space, mean: Floats, free_mean: bool) -> State:
         loading_prior = function_prior(space, gaussian, 0.15)
         values, vectors = eigen(loading_prior.root @ loading_prior.root.T)
+        # Unequal shares: columns of equal length could be rotated into each other by rounding.
+        loadings = (vectors * np.sqrt(np.abs(values) * 0.6 / values.sum()))[:, :4] * np.linspace(1.1, 0.8, 4)[: len(values)]
         return cls(
             space,
             mean,
             free_mean,
-            loadings=(vectors * np.sqrt(np.abs(values) * 0.6 / values.sum()))[:, :4],
+            loadings,
             length=0.0,
             remainder=np.zeros(NODES),
             noise=np.full(NODES, 0.8),

@@ -139,13 +139,13 @@ def smallest(block: Block, counts: Ints) -> Block:
     return block if np.array_equal(chosen, np.arange(len(block))) else block.take(chosen)
 
 
-def rekeyed(block: Block) -> Block:
-    """All the data, with keys and order that follow from the ranks of the measurements.
+def rekeyed(block: Block, variables: Sequence[int]) -> Block:
+    """All the data, with keys and order that follow from the ranks of these variables' measurements.
 
     Folds and subsamples then depend on neither labels, order nor units.
     """
     marks: list[Floats] = []
-    for curves in block.curves[:2] + block.curves[2:][-1:]:
+    for curves in (block.curves[v] for v in variables):
         if curves.complete:
             marks.extend(curves.value[:, [0, curves.time.size // 2, -1]].T)
         else:

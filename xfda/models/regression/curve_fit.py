@@ -35,7 +35,7 @@ class CurveFLM(FLM):
 
     @property
     def converged(self) -> bool:
-        return self._estimate.converged and all(m.report.converged for m in (*self._specification.margins, self._response))
+        return self._estimate.converged and all(m.report.converged for m in self._margins)
 
     @property
     def r_squared(self) -> float:
@@ -138,6 +138,10 @@ class CurveFLM(FLM):
         }
         table, notes = shortened(self.tests.dropna(axis=1, how="all"), "terms", 30)
         return Summary(f"Functional linear model: {self.formula}", facts, [table] * bool(len(table)), notes)
+
+    @property
+    def _margins(self) -> tuple[Margin, ...]:
+        return *self._specification.margins, self._response
 
     @property
     def _term_figures(self) -> tuple[Floats, Floats]:

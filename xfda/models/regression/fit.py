@@ -147,6 +147,10 @@ class FLM(Result):
         return self._completed(Coefficient(label.label, attrs, sides, (matrix @ values).reshape(shape), spread), place, at)
 
     @property
+    def _margins(self) -> tuple[Margin, ...]:
+        return self._specification.margins
+
+    @property
     def _response_units(self) -> str | None:
         return self._specification.response.variable.units
 
@@ -174,7 +178,7 @@ class FLM(Result):
         if response:
             readings, domains = [*readings, response[0]], [*domains, response[1]]
         source = panel.source(readings, columns=columns)
-        warn_outside(source, readings, domains)
+        warn_outside(source, readings, domains, self._margins)
         scalars = [v for v, reading in enumerate(readings) if reading.variable.axis is None]
         curves = [v for v in range(len(own.inputs)) if v not in scalars] if panel.subjects.is_map else []
         return source.rows(partial(_each_subject, design, function, shape, overhead, domains, scalars, curves), shape)

@@ -160,7 +160,7 @@ def _penalised_part(setup: Setup, kind: str, place: int, process: Process, curve
 def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, replicates: int, seed: int) -> CurveFLM:
     model, own = setup.predictors(default=True), setup.study.model([setup.response])
     (margin,), (response,) = own.margins, own.joint.processes
-    if not response.total_variance:
+    if not response.varies:
         raise DataError(f"The response {margin.name!r} does not vary: every subject has the same curve.")
     projected, choices = margin.report.method == "projection", {}
     if method == "auto":

@@ -103,7 +103,7 @@ class Setup:
         """The curves' processes. For the `default` estimator, if some are sparse, all predictors, scalars too, inform each other."""
         model = self.study.model(range(self.curves), coupled=False, predictor=default)
         for margin, process in zip(model.margins, model.joint.processes, strict=True):
-            if process.total_variance <= 1e-10 * process.average_noise * process.basis.span:
+            if not process.varies:
                 raise DataError(f"The term {margin.name!r} does not vary: every subject has the same curve. Leave it out.")
         for atom, places in self.places.items():
             survey = self.study.census.surveys[places[0]]

@@ -95,8 +95,8 @@ def sir(
     model = study.model(range(len(curves)), predictor=True)
     components, sample, sparse = principal(model.joint), study.sample, is_sparse(model)
     usable = components.values[components.values > 1e-9 * components.values[0]]
-    if not usable.size:
-        raise DataError(f"{listing(study.names[:-2])} does not vary: every subject has the same curve.")
+    if not all(process.varies for process in model.joint.processes):
+        raise DataError(f"{listing(m.name for m, p in zip(model.margins, model.joint.processes, strict=True) if not p.varies)} does not vary: every subject has the same curve.")
     asked = n_components and chosen_count(n_components, usable, components.total, study.names[:-2])
     most = asked or max(1, min(usable.size, _MOST_COMPONENTS[sparse], study.census.subjects // 5))
     if most > (20 if sparse else 100):

@@ -9,10 +9,10 @@ from operator import add
 
 import numpy as np
 
-from xfda.numerics.arrays import Additive, Floats, packed, square_root, triangle
+from xfda.numerics.arrays import Floats, packed, square_root, triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Curves, Grid, Points
-from xfda.numerics.conditioning import Conditioned, condition_on, products
+from xfda.numerics.conditioning import Conditioned, condition_on, decorrelated, products
 from xfda.numerics.process import Process
 from xfda.numerics.regression.design import Design, Features
 from xfda.numerics.regression.solver import Normal
@@ -103,15 +103,7 @@ def _compact(root: Floats) -> Floats:
     return root if root.shape[1] <= len(root) else square_root(root @ root.T)
 
 
-@dataclass(frozen=True)
-class Sums(Additive):
-    normal: Normal
-    weight: float
-    second: Floats  # of the features that are not timed
-    spread: Floats  # their summed covariance given the measurements
-
-
-def block_sums(block: Block, design: Design, surface: Surface, errors: Errors, functions: Floats) -> Sums:
+def block_sums(block: Block, design: Design, surface: Surface, errors: Errors, functions: Floats) -> Normal:
     """The block's last variable is the response."""
     overhead = 3 * surface.basis.size**2 + design.fixed**2 // 2
     if design.size > design.fixed or design.sparse or not block.curves[-1].complete:
@@ -120,34 +112,31 @@ def block_sums(block: Block, design: Design, surface: Surface, errors: Errors, f
     return sums(design.pieces(block, overhead), design, surface, errors, functions)
 
 
-def sums(pieces: Iterable[Features], design: Design, surface: Surface, errors: Errors, functions: Floats) -> Sums:
+def sums(pieces: Iterable[Features], design: Design, surface: Surface, errors: Errors, functions: Floats) -> Normal:
     """Generalised least squares for the coefficients of `functions` (basis function, k), under `errors` at `surface`."""
     return reduce(add, (_piece_sums(features, design, surface, errors, functions) for features in pieces))
 
 
-def _piece_sums(features: Features, design: Design, surface: Surface, errors: Errors, functions: Floats) -> Sums:
+def _piece_sums(features: Features, design: Design, surface: Surface, errors: Errors, functions: Floats) -> Normal:
     block, mean, width = features.block, features.mean, functions.shape[1]
     curves, weights = block.curves[-1], block.weights
     weighted, own_root = mean * weights[:, None], errors.own_root(surface, features)
     shared = curves.complete and own_root is None and design.fixed == design.size
     points = Points(np.array([0, curves.time.size]), curves.time, np.zeros(curves.time.size)) if shared else curves.points
     offset = surface.offset_basis.evaluate(surface.offset, points.time)
-    solved, noise = errors.condition(surface, own_root, replace(points, value=points.value - offset))
-    rows = surface.basis.evaluate(functions, points.time) / noise[:, None]
-    solved_rows, starts, stops = solved.solve(rows), points.offsets[:-1], points.offsets[1:]
+    rows, noise = surface.basis.evaluate(functions, points.time), np.sqrt(errors.process.noise_at(points.time))[:, None]
+    timed = (design.timed(features, points.owner, points.time)[:, :, None] * rows[:, None]).reshape(len(rows), (design.size - design.fixed) * width)
+    values = (curves.value if shared else points.value[None]) - offset
+    shapes = errors.shapes(surface, own_root, points.owner, points.time)
+    ends, columns = decorrelated(points.offsets, shapes / noise, np.hstack([rows, timed, values.T]) / noise)
     if shared:
-        gram = np.kron(weighted.T @ mean, rows.T @ solved_rows)
-        moment = (weighted.T @ ((curves.value - offset) @ (solved_rows / noise[:, None]))).ravel()
+        rows = columns[:, :width]
+        gram, moment = np.kron(weighted.T @ mean, rows.T @ rows), (weighted.T @ (columns[:, width:].T @ rows)).ravel()
     else:
-        left, right, place = triangle(design.fixed)
-        both = (weighted[:, left] * mean[:, right]).T @ packed(products(starts, stops, rows, solved_rows))
+        own, (left, right, place) = products(ends[:-1], ends[1:], columns[:, :width], columns), triangle(design.fixed)
+        both = (weighted[:, left] * mean[:, right]).T @ packed(np.ascontiguousarray(own[:, :, :width]))
         gram = both[place[:, None, :, None], triangle(width)[2][None, :, None, :]].reshape(design.fixed * width, -1)
-        moment = (weighted.T @ points.totals(rows * solved.residual[:, None])).ravel()
-    if design.size > design.fixed:
-        timed = (design.timed(features, points.owner, points.time)[:, :, None] * rows[:, None]).reshape(len(rows), -1)
-        each = weights[points.owner, None] * timed
-        cross = np.tensordot(weighted, products(starts, stops, solved_rows, timed), (0, 0)).reshape(len(gram), -1)
-        gram = np.block([[gram, cross], [cross.T, each.T @ solved.solve(timed)]])
-        moment = np.concatenate([moment, solved.residual @ each])
-    spread = np.zeros((design.fixed,) * 2) if features.spread is None else np.tensordot(weights, features.spread, 1)
-    return Sums(Normal(gram, moment, 0.0, 0.0), float(weights.sum()), weighted.T @ mean, spread)
+        cross = np.tensordot(weighted, own[:, :, width:], (0, 0)).reshape(len(gram), -1)
+        rest = (columns[:, width:-1] * np.repeat(weights, np.diff(ends))[:, None]).T @ columns[:, width:]
+        gram, moment = np.block([[gram, cross[:, :-1]], [cross[:, :-1].T, rest[:, :-1]]]), np.append(cross[:, -1], rest[:, -1])
+    return Normal(gram, moment, 0.0, 0.0)

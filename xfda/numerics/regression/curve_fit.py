@@ -70,7 +70,7 @@ def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, respo
         weights = residual_errors(pieces, design, start, projected, None)
     for _ in range(ROUNDS):
         found = curve.sums(pieces, design, surface, weights, functions)
-        solution = solve(found.normal, smooths, tolerance=0.2)
+        solution = solve(found, smooths, tolerance=0.2)
         smooths, surface = [s.refreshed() for s in solution.smooths], replace(surface, coefficients=solution.coefficients @ functions.T)
         errors = residual_errors(pieces, design, surface, projected, functions @ solution.spread)
         slopes = surface.coefficients[: design.fixed]
@@ -79,9 +79,9 @@ def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, respo
         found = curve.sums(pieces, design, surface, weights, functions)
     else:
         found = data.sum(partial(curve.block_sums, design=design, surface=surface, errors=weights, functions=functions))
-    solution = solve(found.normal, smooths)
+    solution = solve(found, smooths)
     surface = replace(surface, coefficients=solution.coefficients @ functions.T)
-    tests = term_tests(found.normal, solution, _TEST_DF, residual_df(subjects, solution.df, design))
+    tests = term_tests(found, solution, _TEST_DF, residual_df(subjects, solution.df, design))
     times, explained = explained_variance(pieces, design, surface)
     return CurveEstimate(surface, errors, {"estimation": functions @ solution.spread}, solution.df, tests, explained, times, solution.converged)
 

@@ -80,7 +80,7 @@ def dense_prior(part: CurvePart, process: Process, minor: bool) -> Prior:
     shapes = np.column_stack([np.ones(variance.size), -np.log(variance / variance.mean() + 1e-3)])
     loadings, jitter = part.loadings(process), 1e-8 * np.eye(part.size)
     values, vectors = eigen(loadings.T @ loadings)
-    reach = (vectors * values.clip(0) * (values.clip(0) + 1e-10) ** -1.5) @ vectors.T
+    reach = (vectors * values**2 * (np.abs(values) + 1e-10) ** -2.5) @ vectors.T
 
     def family(settings: Floats) -> Floats:
         varying, by_length, _, by_scaling = space.modulated(gaussian, shapes, settings[[0, 3]], settings[1])
