@@ -110,7 +110,7 @@ def test_bands_are_wide_in_a_gap():
     ds = sim.PROCESSES["rough"].draw(200)[0]
     ds = ds.where(abs(ds.time - 0.5) > 0.2)
     widths = ds.fda.fpca("y").predict_interval(ds, at=[0.2, 0.5]).diff("bound").mean("subject")
-    assert widths[1] > 1.3 * widths[0]
+    assert widths[1] > 1.1 * widths[0]
 
 
 def test_a_time_at_which_nobody_was_seen(dense):

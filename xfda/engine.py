@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
 from operator import add
@@ -61,7 +61,7 @@ def source(keys: Feed, weights: Feed, curves: Sequence[Feed], columns: Sequence[
 
 
 def is_chunked(array: Any) -> bool:
-    return hasattr(array, "dask")
+    return type(array).__module__.startswith("dask")
 
 
 @dataclass(frozen=True)
@@ -238,19 +238,22 @@ def compute(collection: Any, label: str, started: float | None = None) -> Any:
             watcher = Callback(posttask=lambda key, result, graph, state, worker: show(len(state["finished"]), len(graph)))
             watchers = [watcher._callback, *Callback.active]
             return dask.compute(collection, callbacks=watchers)[0]
-    from distributed import wait
+    import distributed
 
-    future = client.compute(collection)
+    future = client.compute(collection if dask.is_dask_collection(collection) else dask.delayed(collection))
     try:
-        with _progress(label, started) as show:
-            while not future.done():
-                try:
-                    wait(future, timeout=0.5)
-                except TimeoutError:
-                    show(0, None)
+        with suppress(TimeoutError):
+            distributed.wait(future, timeout=max(0.01, (started or time.monotonic()) + PATIENCE - time.monotonic()))
+        if not future.done() and _watched():
+            distributed.progress(future, notebook=False)
         return future.result()
     finally:
         future.cancel()
+
+
+def _watched() -> bool:
+    """Whether someone may be waiting at a terminal or a notebook."""
+    return threading.current_thread() is threading.main_thread() and ("ipykernel" in sys.modules or sys.stderr.isatty())
 
 
 def _client() -> Any:
@@ -284,19 +287,17 @@ def _pool(process: int) -> ThreadPoolExecutor:
 
 
 @contextmanager
-def _progress(label: str, started: float | None) -> Iterator[Callable[[int, int | None], None]]:
+def _progress(label: str, started: float | None) -> Iterator[Callable[[int, int], None]]:
     """A bar that appears, in a terminal or a notebook, once the work has tried the user's patience."""
     due, bars = (started or time.monotonic()) + PATIENCE, []
-    watched = threading.current_thread() is threading.main_thread()
 
-    def show(done: int, total: int | None) -> None:
-        if not watched or time.monotonic() < due:
+    def show(done: int, total: int) -> None:
+        if time.monotonic() < due or not _watched():
             return
         if not bars:
             from tqdm import tqdm
 
-            hidden = False if "ipykernel" in sys.modules else None
-            bars.append(tqdm(desc=f"xfda: {label}", total=total, leave=False, disable=hidden, unit=" tasks"))
+            bars.append(tqdm(desc=f"xfda: {label}", total=total, leave=False, unit=" tasks"))
         bars[0].total = total
         bars[0].update(done - bars[0].n)
 

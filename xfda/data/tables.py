@@ -13,8 +13,11 @@ from xfda.data import columns, roles
 from xfda.data.axis import Axis
 from xfda.data.names import find, listing, several, unused
 from xfda.data.padding import Padding, blank, fingerprint
+from xfda.data.partitioned import from_partitions
 from xfda.data.roles import ROLE, SCHEDULE
+from xfda.data.rows import by_subject, repeats, scalar_values
 from xfda.data.scalars import is_missing
+from xfda.engine import is_chunked
 from xfda.errors import DataError, DataWarning, warn
 from xfda.numerics.arrays import Bools, Ints
 
@@ -36,7 +39,8 @@ def from_dataframe(
     Parameters
     ----------
     table
-        Rows may come in any order, and times may repeat. Blank rows are skipped.
+        Rows may come in any order, and times may repeat. Blank rows are skipped. A dask DataFrame
+        gives a chunked Dataset; it is quickest if its rows are in order of subject.
     subject, time
         The columns (or index levels) with the ids, and with the times as numbers, dates or durations.
     curves, scalars
@@ -45,12 +49,18 @@ def from_dataframe(
     units
         Units of the columns, by name, which results carry on.
     """
-    table = _flat(table)
+    partitioned = is_chunked(table) and hasattr(table, "columns")
+    if not partitioned:
+        table = _flat(table)
+    elif table.index.name is not None and table.index.name not in table.columns:
+        table = table.reset_index()
     subject, time = find(subject, table.columns, "column"), find(time, table.columns, "column")
     if subject == time:
         raise DataError(f"{subject!r} cannot be both the subject and the time.")
     kinds = declared_kinds(table.columns, curves, scalars)
-    table, owner, labels = _by_subject(table, subject)
+    if partitioned:
+        return with_units(from_partitions(table, subject, time, kinds), units)
+    table, owner, labels = by_subject(table, subject)
     times = columns.times(table[time])
     read = {name: columns.values(table[name]) for name in table.columns if name not in (subject, time)}
     constants = {name: _constant(name, values, owner, labels, kinds.get(name)) for name, (values, _) in read.items()}
@@ -104,7 +114,7 @@ def from_wide(
         times = dict(zip(headers, headers, strict=True))
     chosen = [find(column, table.columns, "column") for column in times]
     grid = columns.times(pd.Series(list(times.values()), name=time))
-    table, owner, labels = _by_subject(table, subject)
+    table, owner, labels = by_subject(table, subject)
     if len(labels) < len(table):
         raise DataError(f"The id {labels[np.bincount(owner).argmax()]!r} has several rows, but a wide table has one a subject.")
     if clash := {name, time} & (set(table.columns) - set(chosen)):
@@ -175,37 +185,12 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=spare) if spare else table
 
 
-def _by_subject(table: pd.DataFrame, subject: str) -> tuple[pd.DataFrame, Ints, Any]:
-    """The table without blank rows, each row's subject, and the sorted ids."""
-    owner, labels = pd.factorize(columns.ids(table[subject]), sort=True)
-    if (owner < 0).any():
-        stray = table[owner < 0].apply(columns.as_text).dropna(how="all")
-        if len(stray):
-            raise DataError(
-                f"{len(stray)} rows have values but no {subject!r}, the first at index {stray.index[0]!r}. Drop them, or, "
-                f"if an id is only written on a subject's first row, fill it down with table[{subject!r}].ffill()."
-            )
-        table, owner = table[owner >= 0], owner[owner >= 0]
-    if not len(table):
-        raise DataError("The table has no rows with data.")
-    return table, owner, labels.to_numpy(getattr(labels.dtype, "numpy_dtype", None))
-
-
 def _constant(name: str, values: Any, owner: Ints, labels: Any, kind: str | None) -> Any:
     """A scalar column's value for each subject; None if the column is a curve."""
-    if kind == "curve":
-        return None
-    known = ~is_missing(values)
-    if not known.all():
-        values, owner = values[known], owner[known]
-    seen = np.count_nonzero(np.bincount(owner))
-    dtype, fill = (values.dtype, 0) if seen == len(labels) else blank(values.dtype)
-    constant = np.full(len(labels), fill, dtype)
-    constant[owner] = values
-    differs = constant[owner] != values
-    if kind == "scalar" and differs.any():
-        raise DataError(f"{name!r} is given as a scalar, but changes within subject {listing(labels[owner[differs][:1]])}.")
-    return constant if kind == "scalar" or (len(values) > seen and not differs.any()) else None
+    if kind is not None:
+        return scalar_values(name, values, owner, labels) if kind == "scalar" else None
+    level, one = repeats(values, owner, len(labels))
+    return one if level == 1 else None
 
 
 class _Layout:

@@ -12,12 +12,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from xfda.numerics.arrays import Floats, eigen, triangle
+from xfda.numerics.arrays import Floats, eigen, square_root, triangle
 from xfda.numerics.likelihood import Sums
-from xfda.numerics.priors import NODES, inverse_root
+from xfda.numerics.priors import NODES, inverse_root, matern32
 from xfda.numerics.state import NOISE_FLOOR, State
 
 MAX_RANK = 12
+_FAINT = 6.0  # summed over its directions, the ratio of signal to noise of detail that goes unnoticed
 
 # The sums over all subjects at a mean, a root of the covariance, and log noise variances.
 Evaluate = Callable[[Floats, Floats, Floats], Sums]
@@ -90,7 +91,7 @@ def maximise(estimate: Estimate, evaluate: Evaluate, tolerance: float, steps: in
         state = estimate.state
         distance = model.overlap(state, state)
         if passes > 1 and distance * caution < max(tolerance, 0.015 * estimate.covariance_df):
-            return replace(estimate, converged=True)
+            return replace(estimate, mean_error=_honest_mean_error(state, model), converged=True)
         if passes == max_passes:
             break
         trial = Quadratic(state, evaluate)
@@ -126,6 +127,17 @@ def _step_mean(state: State, model: Quadratic, caution: float) -> tuple[State, F
     prior = state.mean_prior.tuned(estimate[None], (identity - error)[None])
     mean = model.origin.mean + (root @ estimate - model.origin.mean) / caution
     return replace(state, mean=mean, mean_prior=prior), root @ error @ root.T, float(np.trace(identity - error))
+
+
+def _honest_mean_error(state: State, model: Quadratic) -> Floats:
+    """The mean's squared error if it also has detail just too faint to detect, which its tuned prior takes as absent."""
+    if not state.free_mean:
+        return np.zeros_like(state.covariance)
+    information, faint = model.mean_information, state.space.stationary(matern32, 0.0, np.log(0.15))[0]
+    root = square_root(state.mean_prior.covariance + _FAINT * faint / np.sum(faint * information))
+    spread = root @ inverse_root(np.eye(len(root)) + root.T @ information @ root)
+    bias = spread @ (spread.T @ (model.mean_gradient + information @ model.origin.mean)) - state.mean
+    return spread @ spread.T + np.outer(bias, bias)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from xfda.data.roles import Data
 from xfda.errors import ConvergenceWarning, DataError, SeparationWarning, warn
 from xfda.models.covariance import rkhs_surface
 from xfda.models.fpca import chosen_count, whole_number
+from xfda.models.model import Model
 from xfda.models.regression.curve_fit import CurveFLM
 from xfda.models.regression.formula import Atom
 from xfda.models.regression.inputs import opened
@@ -141,7 +142,7 @@ def _count(counts: Counts, name: str, process: Process, default: float | None) -
     return chosen_count(asked, usable, process.total_variance, [name]) if asked else 0
 
 
-def _penalised_part(setup: Setup, kind: str, place: int, process: Process, curves: int) -> CurvePart:
+def _penalised_part(setup: Setup, model: Model, kind: str, place: int, process: Process, curves: int) -> CurvePart:
     """More functions where the system can afford them, and all that the user asked for."""
     large = setup.subjects > 2000
     if curves == 2:
@@ -154,7 +155,9 @@ def _penalised_part(setup: Setup, kind: str, place: int, process: Process, curve
         size = 20 if large else 14
     else:
         size = int(np.clip(170 // setup.curves, 12, 40))
-    return terms.curve_part(kind, place, process, size)
+    import os
+    # Sparse curves' smallest components are artefacts of estimation; dense ones' are real, however small.
+    return terms.curve_part(kind, place, process, size, float(os.environ.get("FA",2e-3)) if model.margins[place].report.method == "likelihood" else 1e-11)
 
 
 def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, replicates: int, seed: int) -> CurveFLM:
@@ -164,7 +167,7 @@ def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, rep
         raise DataError(f"The response {margin.name!r} does not vary: every subject has the same curve.")
     projected, choices = margin.report.method == "projection", {}
     if method == "auto":
-        design, labels = setup.design(model, partial(_penalised_part, setup))
+        design, labels = setup.design(model, partial(_penalised_part, setup, model))
         setup.check_distinct(design, labels)
         estimate = curve_fit.fit(setup.data, setup.sample, setup.subjects, design, response, projected)
     else:
@@ -233,7 +236,7 @@ def _scalar_response(
             setup.check_distinct(design, labels)
             estimate, choices = scalar_fit.fit(problem, design, penalised=False), {f"components of {n}": k for n, k in zip(names, sizes, strict=True)}
         else:
-            design, labels = setup.design(model, partial(_penalised_part, setup))
+            design, labels = setup.design(model, partial(_penalised_part, setup, model))
             setup.check_distinct(design, labels)
             estimate = scalar_fit.fit(problem, design)
     except InvalidStartError:
@@ -265,12 +268,12 @@ def _checked_problem(setup: Setup, family: Family) -> scalar_fit.Problem:
     name, factor = setup.formula.response.label, setup.responses[0].factor
     if factor and (len(factor.labels) > 2 or family.base != "binomial"):
         raise DataError(f"The response {name!r} has the levels {listing(factor.labels)}. Two levels need family='binomial'; more need sir.")
-    found = setup.everything.sum(partial(_response_survey, family=family, name=name))
+    found = setup.responses_alone.sum(partial(_response_survey, family=family, name=name))
     if found.variance <= 1e-26 * found.level**2:
         raise DataError(f"The response {name!r} does not vary: it is {found.level:g} for every subject.")
     if family.link in ("log", "inverse") and found.level <= 0:
         raise DataError(f"The {family.link} link needs a positive mean, but that of {name!r} is {found.level:g}.")
-    return scalar_fit.Problem(setup.data, setup.sample, found, family)
+    return scalar_fit.Problem(setup.data, setup.sample, setup.responses_alone, found, family)
 
 
 def _response_survey(block: Block, family: Family, name: str) -> Any:

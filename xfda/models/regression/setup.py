@@ -96,6 +96,12 @@ class Setup:
         return None if self.study.census.whole else self.study.data().mapped(self._weighted)
 
     @property
+    def responses_alone(self) -> Source | Block:
+        """The weights, the offset and the response, without reading the predictors."""
+        ends = range(self.response - 2, self.response + 1)
+        return self.sample.only(*ends) if self.study.census.whole else self.study.data(*ends).mapped(self._weighted)
+
+    @property
     def everything(self) -> Source | Block:
         return self.data or self.sample
 

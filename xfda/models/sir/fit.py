@@ -124,7 +124,7 @@ def sir(
             f"The level {names[int(sizes.argmin())]!r} of {by!r} has {sizes.min():.0f} subjects, too few to be fitted on its own. "
             "Pool it with another, or use kind='partial'."
         )
-    count = asked or _truncation([whole] if marginal else levels, components, smallest, sparse)
+    count = asked or max(min(n_directions or 0, most), _truncation([whole] if marginal else levels, components, smallest, sparse))
     differ = covariance == "auto" and directions.covariances_differ([own.leading(count) for own in levels])
     choices = Choices(chosen_kind, count, covariance == "separate" or differ, bic_penalty, study.census.subjects, len(panel.subjects))
     spectrum, own = directions.analyse(chosen_kind, whole, levels, count, choices.separate, bic_penalty)
@@ -185,8 +185,8 @@ def _truncation(levels: list[Level], components: Any, smallest: float, sparse: b
     # A sparse component that the measurements barely see adds only noise.
     seen = np.diag(directions.pooled_covariance(levels)) > 0.05 * sparse
     most = max(1, min(int(np.flatnonzero(seen).max(initial=0)) + 1, int(smallest // 4)))
-    fewest = min(components_for(components.values, 0.99 * components.total), 10, most)
-    return directions.truncation([level.leading(most) for level in levels], fewest)
+    neutral = min(components_for(components.values, 0.99 * components.total), 10, most)
+    return directions.truncation([level.leading(most) for level in levels], neutral)
 
 
 def _links(result: SIR, sample: Any) -> tuple[Link, ...]:

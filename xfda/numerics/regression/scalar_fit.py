@@ -43,6 +43,7 @@ class Problem:
 
     data: Blocks | None
     sample: Block
+    responses: Blocks  # all the subjects, without their predictors
     response: Survey
     family: Family
 
@@ -139,8 +140,7 @@ def _figures(found: Fit, problem: Problem, df: float) -> dict[str, float]:
     sums, count, response = found.sums, found.sums.normal.count, problem.response
     family, spare = problem.family, max(count - df, 1.0)
     # The log likelihood, from the deviance and that of the saturated model.
-    data = problem.data or problem.sample
-    saturated = 0.0 if family.name.startswith("quasi") or family.linear else data.sum(partial(_saturated, family=family, dispersion=found.point.dispersion))
+    saturated = 0.0 if family.name.startswith("quasi") or family.linear else problem.responses.sum(partial(_saturated, family=family, dispersion=found.point.dispersion))
     if family.name.startswith("quasi"):
         log_likelihood = np.nan
     elif family.base == "gaussian":

@@ -24,13 +24,23 @@ def coarsened(basis: Basis, size: int) -> Basis:
     return Basis(basis.knots, size - 1 + size % 2, basis.period) if basis.period else Basis(basis.spread(size - 2))
 
 
-def curve_part(kind: str, variable: int, process: Process, size: int) -> CurvePart:
-    """A part whose features have a total variance of 1."""
+def curve_part(kind: str, variable: int, process: Process, size: int, faint: float = 0.0) -> CurvePart:
+    """A part whose features have a total variance of 1.
+
+    Data say nothing of a coefficient along directions in which the curves do not vary, so those with
+    under `faint` times the leading variance are damped toward zero.
+    """
     if kind in ("concurrent", "measured"):
         scale = np.sqrt(process.total_variance / process.basis.span)
         return CurvePart(kind, variable, Basis(np.array(process.basis.domain), order=1), np.array([[1 / scale]]))
     basis = coarsened(process.basis, size)
-    return standardised(CurvePart(kind, variable, basis, Space.of(basis).coefficients), process)
+    part = CurvePart(kind, variable, basis, Space.of(basis).coefficients)
+    if faint and kind == "curve":
+        orthonormal = np.linalg.inv(basis.metric)
+        _, scales, directions = np.linalg.svd(replace(part, functions=orthonormal).loadings(process), full_matrices=False)
+        damping = (directions.T * scales**2 / (scales**2 + faint * scales[0] ** 2)) @ directions
+        part = replace(part, functions=orthonormal @ damping @ basis.metric @ part.functions)
+    return standardised(part, process)
 
 
 def standardised(part: CurvePart, process: Process) -> CurvePart:

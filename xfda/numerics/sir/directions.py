@@ -84,16 +84,25 @@ def summed(levels: Sequence[Level], spectra: Sequence[Spectrum], penalty: float 
     return Spectrum(values, vectors, criterion, np.empty((0, 3)), fewest and max(fewest, 1 + int(np.argmax(criterion))))
 
 
-def truncation(levels: Sequence[Level], fewest: int) -> int:
-    """At least `fewest` components, and more for as long as BIC finds that the two leading directions need them."""
+def truncation(levels: Sequence[Level], neutral: int) -> int:
+    """The number of components, by the BIC of a reduced-rank regression of the slices on them.
+
+    Choosing it by the response would bias the test for any signal, so where that test finds none
+    among the first `neutral` components and BIC wants no more, the answer is `neutral`.
+    """
     covariance, kernel, subjects = pooled_covariance(levels), _kernel(levels), sum(level.weight for level in levels)
     # In Cholesky coordinates, the leading block is the problem for the leading components.
     whitener = scipy.linalg.solve_triangular(np.linalg.cholesky(covariance), np.eye(len(kernel)), lower=True, check_finite=False)
-    kernel, scores = whitener @ kernel @ whitener.T, []
-    for count in range(fewest, len(kernel) + 1):
-        leading = np.linalg.eigvalsh(kernel[:count, :count])[-2:]
-        scores.append(-subjects * np.log1p(-leading.clip(0, 0.999)).sum() - 2 * np.log(subjects) * count)
-    return fewest + int(np.argmax(scores))
+    kernel, slices, scores = whitener @ kernel @ whitener.T, sum(len(level.between) - 1 for level in levels), []
+    for count in range(1, len(kernel) + 1):
+        gains = -subjects * np.log1p(-np.linalg.eigvalsh(kernel[:count, :count])[::-1].clip(0, 0.999)).cumsum()
+        ranks = np.arange(1, count + 1)
+        # A direction's slice means count as AIC counts them: many slices are no reason to drop a component.
+        scores.append(np.max(gains - ranks * (np.log(subjects) * (count - ranks + 1) + 2 * slices)))
+    best = 1 + int(np.argmax(scores))
+    if best < neutral and not spectrum([level.leading(neutral) for level in levels], False, None).count:
+        return neutral
+    return best
 
 
 def covariances_differ(levels: Sequence[Level]) -> bool:
