@@ -21,11 +21,24 @@ PUBLISHED = {
 
 def one_surface(case, n, ratio, seed):
     ds = sim.published_design(case, n, ratio, seed)
-    return [squared_error(ds.fda.flm("y ~ x", method=m).coef_at("x", GRID), sim.published_surface(case)) for m in ("frrk", "auto")]
+    return [
+        squared_error(ds.fda.flm("y ~ x", method=m).coef_at("x", GRID), sim.published_surface(case))
+        for m in ("frrk", "auto")
+    ]
 
 
 def surfaces(runs=200):
-    row("case", "subjects", "signal-to-noise", "paper's FRRK", "frrk", "ratio", "default", "default, untrimmed", header=True)
+    row(
+        "case",
+        "subjects",
+        "signal-to-noise",
+        "paper's FRRK",
+        "frrk",
+        "ratio",
+        "default",
+        "default, untrimmed",
+        header=True,
+    )
     at_hundred = []
     for (case, n), theirs in PUBLISHED.items():
         for ratio, published in zip((2, 8, np.inf), theirs, strict=True):
@@ -42,7 +55,10 @@ def ridge_surface(s, t):
 
 def one_ridge(n, seed):
     ds = sim.published_design(2, n, 8, seed, ridge_surface)
-    return [squared_error(ds.fda.flm("y ~ x", method=m).coef_at("x", GRID), ridge_surface(GRID, GRID)) for m in ("frrk", "auto")]
+    return [
+        squared_error(ds.fda.flm("y ~ x", method=m).coef_at("x", GRID), ridge_surface(GRID, GRID))
+        for m in ("frrk", "auto")
+    ]
 
 
 def ridge(runs=50):
@@ -73,7 +89,9 @@ def one_cross(correlation, shared, n, seed):
     t = s if shared else sim.visits(rng, n, 3, 7)
     errors = 0.6 * rng.standard_normal((2, *s.shape))
     x = sim.expand(sim.predictor_modes, first * sim.SDS, s) + errors[0]
-    y = sim.expand(lambda u: sim.response_shapes("x1", u), correlation * first + np.sqrt(1 - correlation**2) * second, t)
+    y = sim.expand(
+        lambda u: sim.response_shapes("x1", u), correlation * first + np.sqrt(1 - correlation**2) * second, t
+    )
     y += 0.8 * errors[0] + 0.6 * errors[1] if shared else errors[1]
     ds = xr.merge([sim.curve("x", s, x, "s"), sim.curve("y", t, y)]).fda.set_axes("subject", ["s", "time"])
     truth = correlation * (sim.predictor_modes(GRID) * sim.SDS) @ sim.response_shapes("x1", GRID).T
@@ -96,13 +114,24 @@ def one_growth(n, seed):
     errors.append(squared_error(fit.coef_at("age", GRID), sim.age_effect(GRID)))
     fit = sim.scalar_response(n, seed, (4, 8), "binomial").fda.flm("y ~ x1 + x2 + age", family="binomial")
     errors.append(squared_error(fit.coef_at("x1", GRID), sim.slope("x1", GRID)))
-    directions = sim.sir_design("B", n, seed, (5, 10))[0].fda.sir("y ~ x", by="w", n_directions=2).directions_at(sim.FINE)
+    directions = (
+        sim.sir_design("B", n, seed, (5, 10))[0].fda.sir("y ~ x", by="w", n_directions=2).directions_at(sim.FINE)
+    )
     overlap = np.linalg.qr(directions.values.T)[0].T @ np.linalg.qr(sim.cosines(sim.FINE, 2))[0]
     return [*errors, 2 - np.square(overlap).sum()]
 
 
 def growth(runs=12):
-    row("subjects", "covariance", "surface of x1", "surface of x2", "effect of age", "logistic slope", "SIR directions", header=True)
+    row(
+        "subjects",
+        "covariance",
+        "surface of x1",
+        "surface of x2",
+        "effect of age",
+        "logistic slope",
+        "SIR directions",
+        header=True,
+    )
     for n in 500, 5000, 50_000:
         row(f"{n:,}", *replicate(one_growth, runs, n).mean(axis=0))
 

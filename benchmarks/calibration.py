@@ -44,7 +44,15 @@ def one_curve_response(n, points, seed):
 
 def curve_response(runs=1000):
     terms = ["x1", "x2", "age"]
-    row("design", *(f"{t} %" for t in terms), *(f"{t}, simultaneous %" for t in terms), "new curves %", "null curve rejected %", "null scalar rejected %", header=True)
+    row(
+        "design",
+        *(f"{t} %" for t in terms),
+        *(f"{t}, simultaneous %" for t in terms),
+        "new curves %",
+        "null curve rejected %",
+        "null scalar rejected %",
+        header=True,
+    )
     for label, n, points in ("dense, 100", 100, 30), ("sparse, 300", 300, (4, 8)):
         row(label, *percent(replicate(one_curve_response, runs, n, points)))
 
@@ -53,13 +61,31 @@ def one_scalar_response(n, points, family, seed):
     ds, factor = sim.scalar_response(n, seed, points, family), 0.5 if family == "poisson" else 1
     fit = ds.fda.flm("y ~ x1*x2 + age", family=family)
     pointwise = [inside(fit.confint(term, at=GRID), factor * sim.slope(term, GRID)).mean() for term in sim.SLOPES]
-    everywhere = [inside(fit.confint(term, simultaneous=True, at=GRID), factor * sim.slope(term, GRID)).all() for term in sim.SLOPES]
+    everywhere = [
+        inside(fit.confint(term, simultaneous=True, at=GRID), factor * sim.slope(term, GRID)).all()
+        for term in sim.SLOPES
+    ]
     return *pointwise, inside(fit.confint("age"), factor * 0.5), *everywhere, fit.tests.p_value["x1:x2"] < 0.05
 
 
 def scalar_response(runs=1000):
-    row("design", "x1 %", "x2 %", "age %", "x1, simultaneous %", "x2, simultaneous %", "null interaction rejected %", header=True)
-    cases = [(200, 50, "gaussian"), (500, 50, "binomial"), (300, 50, "poisson"), (500, (4, 8), "gaussian"), (5000, (4, 8), "binomial")]
+    row(
+        "design",
+        "x1 %",
+        "x2 %",
+        "age %",
+        "x1, simultaneous %",
+        "x2, simultaneous %",
+        "null interaction rejected %",
+        header=True,
+    )
+    cases = [
+        (200, 50, "gaussian"),
+        (500, 50, "binomial"),
+        (300, 50, "poisson"),
+        (500, (4, 8), "gaussian"),
+        (5000, (4, 8), "binomial"),
+    ]
     for n, points, family in cases:
         design = f"{family}, {'dense' if isinstance(points, int) else 'sparse'}, {n:,}"
         row(design, *percent(replicate(one_scalar_response, runs, n, points, family)))
@@ -89,11 +115,22 @@ def one_sir(name, seed):
 
 
 def sir(runs=1000):
-    row("design", "partial: true dimension %", "marginal: true dimension %", "least canonical correlation: mean", "its 1% quantile", header=True)
+    row(
+        "design",
+        "partial: true dimension %",
+        "marginal: true dimension %",
+        "least canonical correlation: mean",
+        "its 1% quantile",
+        header=True,
+    )
     for name in "A", "B", "C", "none":
         found = replicate(one_sir, runs, name)
         correlations = found[np.isfinite(found[:, 2]), 2]
-        row(name, *percent(found[:, :2]), *((correlations.mean(), np.quantile(correlations, 0.01)) if correlations.size else ("", "")))
+        row(
+            name,
+            *percent(found[:, :2]),
+            *((correlations.mean(), np.quantile(correlations, 0.01)) if correlations.size else ("", "")),
+        )
 
 
 if __name__ == "__main__":

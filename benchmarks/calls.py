@@ -72,7 +72,13 @@ def table(points):
                 columns[f"{n:,}, cluster"] = {name: seconds(call, 0.3, 3) for name, call in calls(ds, folder).items()}
     row("milliseconds", *columns, header=True)
     for name in columns[f"{SIZES[0]:,}"]:
-        row(name, *(f"{1e3 * column[name]:,.{int(column[name] < 0.01)}f}" if name in column else "" for column in columns.values()))
+        row(
+            name,
+            *(
+                f"{1e3 * column[name]:,.{int(column[name] < 0.01)}f}" if name in column else ""
+                for column in columns.values()
+            ),
+        )
 
 
 def sparse():
@@ -89,7 +95,10 @@ def one_subject():
     rows = new[["y"]].fda.to_dataframe()
     row("one new subject", "milliseconds", header=True)
     found = {"`FPCA.transform`": lambda: pc.transform(new), "the same from a DataFrame": lambda: pc.transform(rows)}
-    found |= {"`FPCA.predict_interval`": lambda: pc.predict_interval(new), "`ScalarFLM.predict`": lambda: fit.predict(new)}
+    found |= {
+        "`FPCA.predict_interval`": lambda: pc.predict_interval(new),
+        "`ScalarFLM.predict`": lambda: fit.predict(new),
+    }
     for name, call in found.items():
         row(name, float(np.round(1e3 * seconds(call, most=200), 1)))
 

@@ -37,7 +37,9 @@ def seconds(function, budget=2.0, most=15):
 
 def row(*cells, header=False):
     """A line of a Markdown table."""
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+    )
     if header:
         print("|" + " --- |" * len(cells))
 

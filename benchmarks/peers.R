@@ -10,11 +10,11 @@ read <- function(name) {
 names <- grep("\\.shape$", list.files(arguments[2]), value = TRUE, invert = TRUE)
 data <- sapply(names, read, simplify = FALSE)
 curves <- grep("^x", names, value = TRUE)
-list2env(data, globalenv()) -> ignored
+invisible(list2env(data, globalenv()))
 
 run <- switch(arguments[1],
   fpca.sc = function() fpca.sc(Y = replace(y, is.nan(y), NA)),
-  pfr = function() pfr(reformulate(sprintf("lf(%s, k = 10)", curves), "y"), method = "REML",
+  pfr = function() pfr(reformulate(sprintf("lf(%s, k = %d)", curves, k), "y"), method = "REML",
                        family = if (all(y %in% 0:1)) binomial() else gaussian()),
   pffr = function() pffr(reformulate(c(sprintf("ff(%s, xind = time)", curves), intersect("z", names)), "y"),
                          yind = time, data = data)

@@ -28,10 +28,18 @@ def write_sparse(folder, size, part):
 def write_dense(folder, size, part):
     rng, time = np.random.default_rng(part), np.linspace(0, 1, 500)
     scores, noise = rng.standard_normal((size, 4)) * sim.SDS, rng.standard_normal((2, size, 500))
-    x, y = scores @ sim.predictor_modes(time).T + 0.4 * noise[0], scores @ sim.response_shapes("x1", time).T + 0.4 * noise[1]
+    x, y = (
+        scores @ sim.predictor_modes(time).T + 0.4 * noise[0],
+        scores @ sim.response_shapes("x1", time).T + 0.4 * noise[1],
+    )
     y += rng.standard_normal((size, 1))
-    scalars = {"z": ("subject", scores @ sim.SLOPES["x1"] + rng.standard_normal(size)), "w": ("subject", np.arange(size) % 2)}
-    xr.Dataset({"x": (("subject", "time"), x), "y": (("subject", "time"), y)} | scalars, {"time": time}).to_netcdf(Path(folder, f"{part:04d}.nc"))
+    scalars = {
+        "z": ("subject", scores @ sim.SLOPES["x1"] + rng.standard_normal(size)),
+        "w": ("subject", np.arange(size) % 2),
+    }
+    xr.Dataset({"x": (("subject", "time"), x), "y": (("subject", "time"), y)} | scalars, {"time": time}).to_netcdf(
+        Path(folder, f"{part:04d}.nc")
+    )
 
 
 @contextmanager
@@ -43,7 +51,15 @@ def files(write, size, count):
 
 
 def opened(paths):
-    return xr.open_mfdataset(paths, combine="nested", concat_dim="subject", data_vars="minimal", coords="minimal", compat="override", join="override")
+    return xr.open_mfdataset(
+        paths,
+        combine="nested",
+        concat_dim="subject",
+        data_vars="minimal",
+        coords="minimal",
+        compat="override",
+        join="override",
+    )
 
 
 def cluster(workers):
@@ -57,7 +73,10 @@ def measured(function):
 
     def watch():
         while not done.wait(0.1):
-            peaks[:] = max(peaks[0], me.memory_info().rss), max(peaks[1], *(worker.memory_info().rss for worker in workers))
+            peaks[:] = (
+                max(peaks[0], me.memory_info().rss),
+                max(peaks[1], *(worker.memory_info().rss for worker in workers)),
+            )
 
     watcher = threading.Thread(target=watch)
     watcher.start()
@@ -81,7 +100,9 @@ def sparse():
                         pc, *figures = measured(lambda ds=ds: ds.fda.fpca("y"))
                     error = sim.squared_error(pc.covariance(sim.GRID), WAVES.covariance)
                     row(f"{ds.sizes['subject']:,}", workers, figures[0], pc.choices["y"]["passes"], error, *figures[1:])
-        busy = sum(s["stop"] - s["start"] for task in stream.data for s in task["startstops"] if s["action"] == "compute")
+        busy = sum(
+            s["stop"] - s["start"] for task in stream.data for s in task["startstops"] if s["action"] == "compute"
+        )
         print(f"\nThe last fit: {len(stream.data)} tasks, {busy:.1f} s of work, {figures[0] - busy / 2:.1f} s besides.")
         sums = [task["nbytes"] for task in stream.data if "add" in str(task["key"])]
         print(f"Each task reads {paths[0].stat().st_size / 1e6:.0f} MB and passes on {np.median(sums) / 1e6:.2f} MB.")
@@ -94,7 +115,9 @@ def memory():
         opened(paths[:4]).fda.flm("y ~ x")
         row("call", "seconds", "passes' worth", "client, MB", "worker, MB", header=True)
         calls = {
-            "one pass: `x` times a 35-column matrix": lambda: ds.x.data.map_blocks(lambda b: (b @ matrix).sum(0, keepdims=True), dtype=float).compute(),
+            "one pass: `x` times a 35-column matrix": lambda: ds.x.data.map_blocks(
+                lambda b: (b @ matrix).sum(0, keepdims=True), dtype=float
+            ).compute(),
             "`fpca('x')`": lambda: ds.fda.fpca("x"),
             "the same, and its scores saved": lambda: ds.fda.fpca("x").to_netcdf(paths[0].with_name("fit.cdf")),
             "`cross_cov('x', 'y')`": lambda: ds.fda.cross_cov("x", "y"),

@@ -103,7 +103,11 @@ def predictors(rng, n, points, correlation=0.6, noise=0.4):
     x2 and age are correlated with x1. The rest are independent.
     """
     first, second, idle = rng.standard_normal((3, n, 4))
-    scores = {"x1": first * SDS, "x2": (correlation * first + np.sqrt(1 - correlation**2) * second) * SDS, "x0": idle * SDS}
+    scores = {
+        "x1": first * SDS,
+        "x2": (correlation * first + np.sqrt(1 - correlation**2) * second) * SDS,
+        "x0": idle * SDS,
+    }
     parts = []
     for name, own in scores.items():
         time = schedule(rng, n, points)
@@ -165,7 +169,9 @@ def curve_response(n, seed=0, points=30, response_points=None):
         return 2 * t + explained + ds.age.values[:, None] * age_effect(t) + expand(lambda u: cosines(u, 3, 0), own, t)
 
     value = response(time)
-    return ds.merge(curve("y", time, value + 0.4 * rng.standard_normal(value.shape)).fda.set_axes("subject", "time")), response(GRID)
+    return ds.merge(
+        curve("y", time, value + 0.4 * rng.standard_normal(value.shape)).fda.set_axes("subject", "time")
+    ), response(GRID)
 
 
 def published_surface(case, s=GRID, t=GRID):
@@ -173,7 +179,10 @@ def published_surface(case, s=GRID, t=GRID):
     if case == 2:
         return 4 * t * np.exp(s[:, None] - 2 * t)
     j = np.arange(1, 11)
-    return np.outer(_published_modes(s) @ (3 / np.sqrt(j) / 2.0**j), np.sqrt(2) * np.sin(np.pi * np.outer(t, j)) @ ((-1.0) ** j / j**2))
+    return np.outer(
+        _published_modes(s) @ (3 / np.sqrt(j) / 2.0**j),
+        np.sqrt(2) * np.sin(np.pi * np.outer(t, j)) @ ((-1.0) ** j / j**2),
+    )
 
 
 def _published_modes(s):
@@ -207,9 +216,13 @@ def sir_design(name, n=600, seed=0, points=50, noise=0.5):
     """Designs A, B and C for SIR by level, and "none" without signal. Also the true indices (subject, dimension)."""
     rng, k = np.random.default_rng([seed, n, 4]), np.arange(1, 7)
     z, level, time = rng.standard_normal((n, 6)), np.arange(n) % 2, schedule(rng, n, points)
-    y = {"A": (1 - 2 * level) * z[:, 0], "B": np.where(level, z[:, 1], z[:, 0]), "C": z[:, 0] + 4 * level, "none": 0}[name]
+    y = {"A": (1 - 2 * level) * z[:, 0], "B": np.where(level, z[:, 1], z[:, 0]), "C": z[:, 0] + 4 * level, "none": 0}[
+        name
+    ]
     if name == "C":
         z[:, 2] += 3 * level
     x = expand(lambda t: cosines(t, 6), z / k, time)
     ds = curve("x", time, x + noise * rng.standard_normal(x.shape))
-    return ds.assign(y=("subject", y + 0.2 * rng.standard_normal(n)), w=("subject", level)), z[:, : 2 if name == "B" else 1]
+    return ds.assign(y=("subject", y + 0.2 * rng.standard_normal(n)), w=("subject", level)), z[
+        :, : 2 if name == "B" else 1
+    ]

@@ -50,9 +50,10 @@ def heading():
 
 def sparse():
     heading()
+    theirs = 0.0
     for n in 400, 10_000, 100_000, 1_000_000:
         ds = sim.PROCESSES["waves"].draw(n)[0]
-        theirs = refund("fpca.sc", y=binned(ds)) if n <= 100_000 else 10 * theirs  # noqa: F821
+        theirs = refund("fpca.sc", y=binned(ds)) if n <= 100_000 else 10 * theirs
         peer = "refund `fpca.sc`" + ", scaled from 100,000" * (n > 100_000)
         compare(f"sparse `fpca` with scores, {n:,} subjects", seconds(lambda ds=ds: ds.fda.fpca("y"), 4), peer, theirs)
 
@@ -71,7 +72,9 @@ def dense():
             "xeofs": seconds(lambda ds=ds: xeofs.single.EOF(4).fit(ds.y, "subject").scores(), 6),
         }
         best = min(peers, key=peers.get)
-        compare(f"dense `fpca` with scores, {n:,} x {points:,}", seconds(lambda ds=ds: ds.fda.fpca("y")), best, peers[best])
+        compare(
+            f"dense `fpca` with scores, {n:,} x {points:,}", seconds(lambda ds=ds: ds.fda.fpca("y")), best, peers[best]
+        )
 
 
 def regression():
@@ -80,23 +83,36 @@ def regression():
     heading()
     ds = sim.scalar_response(10_000, points=500, family="binomial")
     ours = seconds(lambda: ds.fda.flm("y ~ x1", family="binomial"))
-    compare("logistic, 10,000 x 500", ours, "refund `pfr`", refund("pfr", x=ds.x1, y=ds.y))
+    compare("logistic, 10,000 x 500", ours, "refund `pfr`, k = 10", refund("pfr", x=ds.x1, y=ds.y, k=[10]))
     ds = sim.many_curves(500)
     curves = [ds[name].values for name in ds.data_vars if name != "y"]
     theirs = seconds(lambda: fdars.scalar_on_function.variable_selection(curves, ds.y.values, [ds.time.values] * 50), 5)
-    compare("selection among 50 curves of 500 x 100", seconds(lambda: ds.fda.flm("y ~ .", select=True), 5), "fdars", theirs)
+    compare(
+        "selection among 50 curves of 500 x 100", seconds(lambda: ds.fda.flm("y ~ .", select=True), 5), "fdars", theirs
+    )
     if not DATA.is_dir():
         return
     nanometres = 230, 240, 255, 290, 305, 325, 340
-    ds = xr.merge([xfda.from_wide(pd.read_csv(DATA / f"sugar_ex{nm}.csv"), "sample", name=f"x{nm}") for nm in nanometres])
+    ds = xr.merge(
+        [xfda.from_wide(pd.read_csv(DATA / f"sugar_ex{nm}.csv"), "sample", name=f"x{nm}") for nm in nanometres]
+    )
     ds["y"] = "sample", pd.read_csv(DATA / "sugar_samples.csv").ash_x1000.to_numpy()
-    compare("sugar ash on 7 spectra", seconds(lambda: ds.fda.flm("y ~ .")), "refund `pfr`", refund("pfr", **ds.data_vars))
+    ours = seconds(lambda: ds.fda.flm("y ~ ."), 4)
+    for k in 10, 30:
+        compare("sugar ash on 7 spectra", ours, f"refund `pfr`, k = {k}", refund("pfr", k=[k], **ds.data_vars))
     ds = xfda.from_dataframe(pd.read_csv(DATA / "canadian_weather.csv"), "station", "day")
     theirs = refund("pffr", y=ds.log10precip, x=ds.temperature, time=ds.day)
-    compare("weather: curve on curve", seconds(lambda: ds.fda.flm("log10precip ~ temperature")), "refund `pffr`", theirs)
+    compare(
+        "weather: curve on curve", seconds(lambda: ds.fda.flm("log10precip ~ temperature")), "refund `pffr`", theirs
+    )
     ds = xfda.from_dataframe(pd.read_csv(DATA / "bikeshare.csv"), "day", "hr").dropna("day", subset=["bikers"])
     theirs = refund("pffr", y=np.log(ds.bikers), x1=ds.temp, x2=ds.hum, z=ds.workingday, time=ds.hr)
-    compare("bikes: curve on two curves and a scalar", seconds(lambda: ds.fda.flm("log(bikers) ~ temp + hum + workingday")), "refund `pffr`", theirs)
+    compare(
+        "bikes: curve on two curves and a scalar",
+        seconds(lambda: ds.fda.flm("log(bikers) ~ temp + hum + workingday")),
+        "refund `pffr`",
+        theirs,
+    )
 
 
 def macs():
@@ -119,13 +135,19 @@ def sir():
     for points, n in (200, 600), (200, 100_000), ((5, 10), 600), ((5, 10), 100_000):
         times = []
         for ds in (plain := sim.sir_design("B", n, points=points)[0]), plain.chunk(subject=n // 4):
-            times += [seconds(lambda ds=ds: ds.fda.fpca("x").scores.compute()), seconds(lambda ds=ds: ds.fda.sir("y ~ x", by="w"))]
+            times += [
+                seconds(lambda ds=ds: ds.fda.fpca("x").scores.compute()),
+                seconds(lambda ds=ds: ds.fda.sir("y ~ x", by="w")),
+            ]
         row("dense" if points == 200 else "sparse", f"{n:,}", *times[:2], times[1] / times[0], times[3] / times[2])
 
 
 def start():
     def process(code, **environment):
-        command, environment = [sys.executable, "-c", code], os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment
+        command, environment = (
+            [sys.executable, "-c", code],
+            os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
+        )
         return float(subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout)
 
     timed = "import time; {}; start = time.perf_counter(); {}; print(time.perf_counter() - start)".format

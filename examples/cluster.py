@@ -17,7 +17,9 @@ def write_registry(folder, parts=8, size=25_000):
         rng, who = np.random.default_rng(part), np.repeat(np.arange(size), 5)
         years, (level, slope) = rng.uniform(0, 10, who.size), rng.standard_normal((2, size))
         value = 120 + 10 * level[who] + (0.5 + slope[who]) * years + rng.normal(0, 6, who.size)
-        pd.DataFrame({"id": part * size + who, "years": years, "pressure": value}).to_parquet(folder / f"{part}.parquet")
+        pd.DataFrame({"id": part * size + who, "years": years, "pressure": value}).to_parquet(
+            folder / f"{part}.parquet"
+        )
 
 
 if __name__ == "__main__":

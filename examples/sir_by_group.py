@@ -25,4 +25,6 @@ dr.plot(data=ds).savefig(output / "sir.png")
 
 by_sir = xfda.cross_validate(ds, "y ~ x", estimator="sir", by="arm")
 by_flm = xfda.cross_validate(ds, "y ~ x*arm")
-print(f"Out-of-fold RMSE: {float(by_sir.rmse):.3f} by SIR and a smooth link, {float(by_flm.rmse):.3f} by a linear model")
+print(
+    f"Out-of-fold RMSE: {float(by_sir.rmse):.3f} by SIR and a smooth link, {float(by_flm.rmse):.3f} by a linear model"
+)

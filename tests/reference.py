@@ -30,7 +30,9 @@ def smoothing_spline(subjects, penalty):
     t, y = (np.concatenate(column) for column in zip(*subjects, strict=True))
     counts = np.concatenate([np.full(len(own), len(own)) for own, _ in subjects])
     lines = np.column_stack([np.ones_like(t), t])
-    system = np.block([[sobolev_kernel(t, t, 2) + penalty * len(subjects) * np.diag(counts), lines], [lines.T, np.zeros((2, 2))]])
+    system = np.block(
+        [[sobolev_kernel(t, t, 2) + penalty * len(subjects) * np.diag(counts), lines], [lines.T, np.zeros((2, 2))]]
+    )
     solution = np.linalg.solve(system, np.append(y, [0, 0]))
     return lambda at: sobolev_kernel(at, t, 2) @ solution[:-2] + solution[-2] + solution[-1] * at
 
@@ -73,7 +75,9 @@ def sliced_inverse_regression(x, y, level, sizes):
         z = x[level == code][np.argsort(y[level == code], kind="stable")]
         z = z - z.mean(axis=0)
         covariance = covariance + z.T @ z / len(x)
-        kernel = kernel + sum(len(part) / len(x) * np.outer(part.mean(0), part.mean(0)) for part in np.split(z, np.cumsum(own)[:-1]))
+        kernel = kernel + sum(
+            len(part) / len(x) * np.outer(part.mean(0), part.mean(0)) for part in np.split(z, np.cumsum(own)[:-1])
+        )
     values, vectors = scipy.linalg.eigh(kernel, covariance)
     return values[::-1], vectors[:, ::-1]
 

@@ -27,7 +27,12 @@ def test_recovers_surfaces_and_effects(points):
 def test_the_error_keeps_falling_with_correlated_sparse_predictors():
     def error(n):
         fit = sim.curve_response(n, points=(4, 8))[0].fda.flm("y ~ x1 + x2 + age")
-        return np.array([sum(sim.squared_error(fit.coef_at(k, GRID), sim.surface(k)) for k in sim.SLOPES), sim.squared_error(fit.coef_at("age", GRID), sim.age_effect(GRID))])
+        return np.array(
+            [
+                sum(sim.squared_error(fit.coef_at(k, GRID), sim.surface(k)) for k in sim.SLOPES),
+                sim.squared_error(fit.coef_at("age", GRID), sim.age_effect(GRID)),
+            ]
+        )
 
     assert (error(30_000) < error(500) / 4).all()
 
@@ -46,12 +51,19 @@ def test_a_surface_of_high_rank():
 def test_function_on_scalar_regression_is_near_pointwise_least_squares():
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 25)
     age, arm, site = rng.uniform(20, 70, 600), rng.integers(0, 2, 600), rng.integers(0, 3, 600)
-    design = np.column_stack([np.ones(600), age, arm, site == 1, site == 2, arm * (site == 1), arm * (site == 2), age * arm])
-    y = design @ (rng.standard_normal((8, 3)) @ sim.cosines(time, 3, 0).T) + 0.1 * rng.standard_normal((600, 3)) @ sim.cosines(time, 3).T
+    design = np.column_stack(
+        [np.ones(600), age, arm, site == 1, site == 2, arm * (site == 1), arm * (site == 2), age * arm]
+    )
+    y = (
+        design @ (rng.standard_normal((8, 3)) @ sim.cosines(time, 3, 0).T)
+        + 0.1 * rng.standard_normal((600, 3)) @ sim.cosines(time, 3).T
+    )
     ds = sim.curve("y", time, y + 0.01 * rng.standard_normal(y.shape))
     ds = ds.assign(age=("subject", age), arm=("subject", np.array(["ctl", "trt"])[arm]), site=("subject", site))
     fit, expected = ds.fda.flm("y ~ age + arm*C(site) + age:arm"), np.linalg.lstsq(design, ds.y.values)[0]
-    found = [fit.coef[name].values.reshape(-1, 25) for name in ("Intercept", "age", "arm", "site", "arm:site", "age:arm")]
+    found = [
+        fit.coef[name].values.reshape(-1, 25) for name in ("Intercept", "age", "arm", "site", "arm:site", "age:arm")
+    ]
     assert_close(np.vstack(found), expected, 0.02)
     assert list(fit.coef["arm:site"].site) == [1, 2] and list(fit.coef["arm:site"].arm) == ["trt"]
     other = ds.fda.flm("y ~ age + arm*C(site, 2) + age:arm")
@@ -63,10 +75,16 @@ def test_prediction_is_the_integral_of_the_coefficients():
     ds = sim.curve_response(200, points=40)[0]
     fit, pc = ds.fda.flm("y ~ x1*group + age"), ds.fda.fpca("x1")
     x, at = (pc.predict(ds, at=FINE) - pc.mean_at(FINE)).values, {"x1": FINE, "y": GRID}
-    by_group = np.concatenate([np.zeros((1, FINE.size, GRID.size)), fit.coef_at("x1:group", at)]) + fit.coef_at("x1", at).values
+    by_group = (
+        np.concatenate([np.zeros((1, FINE.size, GRID.size)), fit.coef_at("x1:group", at)])
+        + fit.coef_at("x1", at).values
+    )
     level = np.arange(200) % 3
     expected = fit.coef_at("Intercept", GRID).values + np.einsum("ns,nst->nt", x, by_group[level]) / FINE.size
-    expected += ds.age.values[:, None] * fit.coef_at("age", GRID).values + np.vstack([0 * GRID, fit.coef_at("group", GRID)])[level]
+    expected += (
+        ds.age.values[:, None] * fit.coef_at("age", GRID).values
+        + np.vstack([0 * GRID, fit.coef_at("group", GRID)])[level]
+    )
     assert_close(fit.predict(ds, at=GRID), expected, 2e-3)
 
 
@@ -78,13 +96,18 @@ def test_an_interaction_of_two_curves():
     assert surface.dims == ("s", "r", "t") and rmse(surface.mean(["s", "r"]), GRID) < 0.06
 
 
-@pytest.mark.parametrize(("points", "same_times", "kind"), [(25, True, "as measured"), ((4, 8), True, "as measured"), ((6, 10), False, "smoothed")])
+@pytest.mark.parametrize(
+    ("points", "same_times", "kind"),
+    [(25, True, "as measured"), ((4, 8), True, "as measured"), ((6, 10), False, "smoothed")],
+)
 def test_concurrent_effects(points, same_times, kind):
     rng = np.random.default_rng(0)
     s, scores = sim.schedule(rng, 600, points), rng.standard_normal((600, 4)) * sim.SDS
     t = s if same_times else sim.schedule(rng, 600, points)
     z = sim.expand(sim.predictor_modes, scores, s) + 0.3 * rng.standard_normal(s.shape)
-    y = (z if same_times else sim.expand(sim.predictor_modes, scores, t)) * sim.age_effect(t) + 0.5 * rng.standard_normal((600, 1))
+    y = (z if same_times else sim.expand(sim.predictor_modes, scores, t)) * sim.age_effect(
+        t
+    ) + 0.5 * rng.standard_normal((600, 1))
     ds = xr.merge([sim.curve("z", s, z, "s"), sim.curve("y", t, y + 0.2 * rng.standard_normal(y.shape))])
     fit = ds.fda.set_axes("subject", ["s", "time"]).fda.flm("y ~ concurrent(z)")
     assert fit.tests.kind.iloc[0] == f"concurrent, {kind}" and rmse(fit.coef_at("z", GRID), sim.age_effect(GRID)) < 0.03
@@ -122,12 +145,16 @@ def test_predict_never_reads_the_response_and_forecast_does(points):
     residuals = fit.residuals(new)
     assert residuals.dims == new.y.dims
     assert_close(residuals, new.y.values - fit.predict(new, at=new.time).values)
-    assert fit.r_squared == pytest.approx(1 - rmse(predicted, truth[300:]) ** 2 / truth[300:].var(axis=0).mean(), abs=0.08)
+    assert fit.r_squared == pytest.approx(
+        1 - rmse(predicted, truth[300:]) ** 2 / truth[300:].var(axis=0).mean(), abs=0.08
+    )
 
 
 def test_subjects_without_a_scalar_or_a_response_are_left_out_and_counted():
     ds = sim.curve_response(100, points=(4, 8))[0]
-    holed = ds.assign(age=ds.age.where(ds.subject % 10 != 1), y=ds.y.where(ds.subject != 2), group=ds.group.where(ds.subject != 3, ""))
+    holed = ds.assign(
+        age=ds.age.where(ds.subject % 10 != 1), y=ds.y.where(ds.subject != 2), group=ds.group.where(ds.subject != 3, "")
+    )
     fit = holed.fda.flm("y ~ x1 + age + group")
     assert "88 (12 left out" in repr(fit) and fit.predict(holed).isnull().all("time").sum() == 11
     kept = ds.drop_sel(subject=[2, 3, *range(1, 100, 10)])
@@ -138,7 +165,12 @@ def test_eigenbasis_is_penalised_regression_of_the_scores():
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 401)
     scores, age = rng.standard_normal((80, 6)), rng.standard_normal(80)
     x, z = scores @ sim.cosines(time, 6, 0).T, rng.standard_normal((80, 3)) @ sim.cosines(time, 3, 0).T
-    y = scores[:, :4] @ sim.response_shapes("x1", time).T + np.outer(age, time) + z * (1 + time) + rng.standard_normal((80, 3)) @ sim.cosines(time, 3).T
+    y = (
+        scores[:, :4] @ sim.response_shapes("x1", time).T
+        + np.outer(age, time)
+        + z * (1 + time)
+        + rng.standard_normal((80, 3)) @ sim.cosines(time, 3).T
+    )
     ds = sim.curve("x", time, x).assign(y=(("subject", "time"), y), z=(("subject", "time"), z), age=("subject", age))
     fit = ds.fda.flm("y ~ x + age + concurrent(z)", method="eigenbasis", n_bootstrap=0)
 
@@ -157,7 +189,9 @@ def test_eigenbasis_is_penalised_regression_of_the_scores():
     penalty = np.zeros((design.shape[1],) * 2)
     penalty[2 * count : -8, 2 * count : -8] = np.kron(curvature, np.eye(count)) / size
     penalty[-8:, -8:] = curvature * (z.var(axis=0, ddof=1) @ weights)
-    solution = np.linalg.solve(design.T @ design / 80 + fit.choices["penalty"] * penalty, design.T @ (y * weights @ phi.T).ravel() / 80)
+    solution = np.linalg.solve(
+        design.T @ design / 80 + fit.choices["penalty"] * penalty, design.T @ (y * weights @ phi.T).ravel() / 80
+    )
     slopes = solution[:-8].reshape(-1, count) @ phi
     assert fit.choices["n_components"] == count
     assert_close(fit.coef["age"], slopes[1], 5e-3)
@@ -167,7 +201,9 @@ def test_eigenbasis_is_penalised_regression_of_the_scores():
 
 def test_eigenbasis_bootstrap_is_seeded_and_matches_refitting():
     def fitted(seed, **options):
-        return sim.curve_response(150, seed)[0].fda.flm("y ~ x1 + x2 + age + null", method="eigenbasis", n_components=4, **options)
+        return sim.curve_response(150, seed)[0].fda.flm(
+            "y ~ x1 + x2 + age + null", method="eigenbasis", n_components=4, **options
+        )
 
     fit, (ds, truth) = fitted(0), sim.curve_response(50, seed=99)
     spread = np.std([fitted(seed, n_bootstrap=0).coef["age"] for seed in range(30)], axis=0)
@@ -205,7 +241,9 @@ def test_eigenbasis_bootstrap_is_seeded_and_matches_refitting():
 )
 def test_unusable_terms_are_named(formula, message):
     ds = sim.curve_response(60)[0]
-    ds = ds.assign(twice=2 * ds.age + 1, copy=3 * ds.x1, is_a=ds.group == "a", one=ds.age * 0 + 1, same=ds.x1 * 0 + np.sin(ds.s_x1))
+    ds = ds.assign(
+        twice=2 * ds.age + 1, copy=3 * ds.x1, is_a=ds.group == "a", one=ds.age * 0 + 1, same=ds.x1 * 0 + np.sin(ds.s_x1)
+    )
     with pytest.raises(xfda.DataError, match=message):
         ds.fda.flm(formula)
 
@@ -225,7 +263,11 @@ def test_new_data_must_fit_the_model():
 
 def test_nothing_in_a_formula_is_evaluated(tmp_path):
     ds = sim.curve_response(30)[0]
-    for call in f"open('{tmp_path}/made', 'w')", f"{{open('{tmp_path}/made', 'w')}}", f"log(open('{tmp_path}/made', 'w'))":
+    for call in (
+        f"open('{tmp_path}/made', 'w')",
+        f"{{open('{tmp_path}/made', 'w')}}",
+        f"log(open('{tmp_path}/made', 'w'))",
+    ):
         with pytest.raises(xfda.DataError, match="evaluates nothing"):
             ds.fda.flm(f"y ~ {call}")
     assert not list(tmp_path.iterdir())

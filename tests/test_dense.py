@@ -63,7 +63,9 @@ def test_blanking_30_percent_leaves_the_modes(points):
 def test_noise_that_varies_along_a_grid():
     ds = sim.Process(np.sin, sim.PROCESSES["waves"].modes, 0.0).draw(200, points=100)[0]
     ds["y"] += np.exp(-3 * ds.time.values) * np.random.default_rng(1).standard_normal(ds.y.shape)
-    np.testing.assert_allclose(np.sqrt(ds.fda.fpca("y").noise_at([0.2, 0.5, 0.8])), np.exp([-0.6, -1.5, -2.4]), rtol=0.15)
+    np.testing.assert_allclose(
+        np.sqrt(ds.fda.fpca("y").noise_at([0.2, 0.5, 0.8])), np.exp([-0.6, -1.5, -2.4]), rtol=0.15
+    )
 
 
 def test_a_dense_fit_scores_a_sparse_newcomer():
@@ -91,16 +93,24 @@ def test_the_users_spline_basis_is_used_and_must_cover_the_data(dense):
         dense.fda.fpca("y", basis=BSplineBasis((0, 0.5), 8))
 
 
-@pytest.mark.parametrize(("file", "name"), [("ostia_monthly", "surface_temperature"), ("A1B_north_america", "air_temperature")])
+@pytest.mark.parametrize(
+    ("file", "name"), [("ostia_monthly", "surface_temperature"), ("A1B_north_america", "air_temperature")]
+)
 def test_anomalies_of_a_field_give_the_eofs_of_xeofs(shared, file, name):
-    field = xfda.open_dataset(shared / "data/netcdf" / f"{file}.nc")[name].fda.set_axes(subject=("latitude", "longitude"))
+    field = xfda.open_dataset(shared / "data/netcdf" / f"{file}.nc")[name].fda.set_axes(
+        subject=("latitude", "longitude")
+    )
     pc = field.fda.fpca(center="subject", weights=np.cos(np.deg2rad(field.latitude)), n_components=3)
     eofs = xeofs.single.EOF(3, use_coslat=True).fit(field.reset_coords(drop=True), "time")
     theirs = eofs.components() / np.sqrt(np.cos(np.deg2rad(field.latitude)))
-    assert pc.scores.dims == ("latitude", "longitude", "component") and pc.mean.time.equals(pc.mean.time.copy(data=field.time.values))
+    assert pc.scores.dims == ("latitude", "longitude", "component") and pc.mean.time.equals(
+        pc.mean.time.copy(data=field.time.values)
+    )
     assert (pc.scores[..., 0].isnull() == field[0].isnull()).all()
     for k in 1, 2, 3:
-        assert cosine(pc.scores.sel(component=k).fillna(0), theirs.sel(mode=k).fillna(0).transpose("latitude", ...)) > 0.99
+        assert (
+            cosine(pc.scores.sel(component=k).fillna(0), theirs.sel(mode=k).fillna(0).transpose("latitude", ...)) > 0.99
+        )
         assert cosine(pc.eigenfunctions.sel(component=k), eofs.scores().sel(mode=k)) > 0.99
     assert rmse(pc.predict(field).transpose(*field.dims), field) < float(field.std("time").mean())
 

@@ -25,7 +25,9 @@ def test_every_result_prints_and_draws(name):
     result = FITS[name](ds)
     assert 5 < len(repr(result).splitlines()) < 30 and max(map(len, repr(result).splitlines())) < 125
     assert result._repr_html_().count("<table") >= 2
-    figures = [result.plot()] + [getattr(result, extra)(ds) for extra in ("plot_subjects", "plot_residuals") if hasattr(result, extra)]
+    figures = [result.plot()] + [
+        getattr(result, extra)(ds) for extra in ("plot_subjects", "plot_residuals") if hasattr(result, extra)
+    ]
     for figure in map(drawn, figures):
         assert all(ax.has_data() and (ax.get_xlabel() or ax.get_ylabel()) for ax in figure.axes)
 
@@ -34,11 +36,20 @@ def test_users_text_is_escaped():
     ds = data().rename(y=MARKUP)
     ds = ds.assign(group=ds.group.str.cat("<b>$x^$")).rename(time="<i>")
     ds[MARKUP].attrs["units"] = "$^$"
-    results = ds.fda.fpca(MARKUP), ds.fda.flm(f"`{MARKUP}` ~ group"), ds.fda.sir(f"z ~ `{MARKUP}`", by="group", kind="conditional")
+    results = (
+        ds.fda.fpca(MARKUP),
+        ds.fda.flm(f"`{MARKUP}` ~ group"),
+        ds.fda.sir(f"z ~ `{MARKUP}`", by="group", kind="conditional"),
+    )
     for shown in ds.fda, *results:
         html = shown._repr_html_()
         assert "&lt;script&gt;" in html and "<script" not in html and "<i>" not in html and html.count("<b>") == 1
-    for figure in *(result.plot() for result in results[:2]), results[2].plot(data=ds), ds.fda.plot_curves(MARKUP, by="group"), ds.fda.plot_design(MARKUP):
+    for figure in (
+        *(result.plot() for result in results[:2]),
+        results[2].plot(data=ds),
+        ds.fda.plot_curves(MARKUP, by="group"),
+        ds.fda.plot_design(MARKUP),
+    ):
         drawn(figure)
 
 
@@ -61,11 +72,24 @@ def test_surfaces_are_centred_on_zero_and_marked():
     assert len(effect.collections) > len(idle.collections) == 1
 
 
-@pytest.mark.parametrize("times", [pd.date_range("2020", periods=60), pd.to_timedelta(np.arange(60), "h"), xr.date_range("1900", periods=60, freq="YS", calendar="360_day", use_cftime=True)])
+@pytest.mark.parametrize(
+    "times",
+    [
+        pd.date_range("2020", periods=60),
+        pd.to_timedelta(np.arange(60), "h"),
+        xr.date_range("1900", periods=60, freq="YS", calendar="360_day", use_cftime=True),
+    ],
+)
 def test_every_type_of_time_is_drawn(dense, times):
     ds = dense.assign_coords(time=times, age=("subject", np.arange(80.0)))
     fit = ds.fda.flm("y ~ age")
-    for figure in ds.fda.fpca("y").plot(), ds.fda.plot_curves(), ds.fda.plot_design(), fit.plot_residuals(ds), fit.plot_subjects(ds):
+    for figure in (
+        ds.fda.fpca("y").plot(),
+        ds.fda.plot_curves(),
+        ds.fda.plot_design(),
+        fit.plot_residuals(ds),
+        fit.plot_subjects(ds),
+    ):
         assert drawn(figure).axes[0].has_data()
 
 

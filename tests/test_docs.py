@@ -11,11 +11,18 @@ import pytest
 import xfda
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [page for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))] if "```python" in page.read_text("utf-8")]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
 
 
 def run(script, folder):
-    command, environment = [sys.executable, "-W", "error::UserWarning:__main__", script], os.environ | {"MPLBACKEND": "agg"}
+    command, environment = (
+        [sys.executable, "-W", "error::UserWarning:__main__", script],
+        os.environ | {"MPLBACKEND": "agg"},
+    )
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
@@ -30,7 +37,9 @@ def test_example(example, tmp_path):
 def test_page(page, tmp_path):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
     # Worker processes import the main script, so it must be safe to import.
-    (tmp_path / "page.py").write_text("if __name__ == '__main__':\n" + re.sub("(?m)^", "    ", "\n".join(blocks)), "utf-8")
+    (tmp_path / "page.py").write_text(
+        "if __name__ == '__main__':\n" + re.sub("(?m)^", "    ", "\n".join(blocks)), "utf-8"
+    )
     run(tmp_path / "page.py", tmp_path)
 
 

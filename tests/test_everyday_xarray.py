@@ -115,4 +115,6 @@ def test_unclear_axes_are_an_error_that_set_axes_settles():
     with pytest.raises(xfda.DataError, match="runs along 'b', 'c'"):
         cube.fda.set_axes(subject="a").fda.fpca()
     stacked = cube.stack(cell=["a", "b"]).fda.set_axes(subject="cell").fda.fpca()
-    assert_close(stacked.scores.unstack().transpose("a", "b", ...), cube.fda.set_axes(subject=("a", "b")).fda.fpca().scores)
+    assert_close(
+        stacked.scores.unstack().transpose("a", "b", ...), cube.fda.set_axes(subject=("a", "b")).fda.fpca().scores
+    )

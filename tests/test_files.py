@@ -27,7 +27,13 @@ LONG = {
 }
 WIDE = ["gasoline", "tecator", *(f"sugar_ex{nm}" for nm in (230, 240, 255, 290, 305, 325, 340))]
 ARGO = ["argo_2902696_prof", "argo_5900446_prof", "argo_5900865_prof"]
-RAGGED = ["dsg_contiguous_glider_sp025", "dsg_contiguous_glider_uw157", "dsg_contiguous_synthetic", "dsg_indexed_imos_mooring", "dsg_indexed_synthetic"]
+RAGGED = [
+    "dsg_contiguous_glider_sp025",
+    "dsg_contiguous_glider_uw157",
+    "dsg_contiguous_synthetic",
+    "dsg_indexed_imos_mooring",
+    "dsg_indexed_synthetic",
+]
 PADDED = ["dsg_incomplete_synthetic", "dsg_orthogonal_ctd_1dy11"]
 
 
@@ -45,7 +51,9 @@ def assert_sensible(ds, name):
     spread = rmse(values, mean)
     assert pc.converged and abs(np.nanmean(values - mean)) < 0.35 * spread and spread <= 1.05 * float(values.std())
     assert rmse(values, fitted) < spread
-    at = np.random.default_rng(0).choice(time.broadcast_like(values).transpose(*values.dims).values[values.notnull()], 300)
+    at = np.random.default_rng(0).choice(
+        time.broadcast_like(values).transpose(*values.dims).values[values.notnull()], 300
+    )
     modelled = np.diag(pc.covariance(at)).mean() + float(pc.noise_at(at).mean())
     assert 0.3 < modelled / spread**2 < 3
     assert 0 < pc.explained_variance_ratio.sum() <= 1 + 1e-9 and (pc.eigenvalues.diff("component") <= 0).all()
@@ -92,12 +100,17 @@ def test_too_few_casts_get_a_message(path):
         xfda.open_dataset(path("dsg_incomplete_ctd_basis")).fda.fpca("temperature")
 
 
-@pytest.mark.parametrize(("name", "variable"), [("ostia_monthly", "surface_temperature"), ("A1B_north_america", "air_temperature")])
+@pytest.mark.parametrize(
+    ("name", "variable"), [("ostia_monthly", "surface_temperature"), ("A1B_north_america", "air_temperature")]
+)
 def test_gridded_fields(path, name, variable):
     ds = xfda.open_dataset(path(name), chunks="auto").fda.set_axes(subject=("latitude", "longitude"))
     pc = ds.fda.fpca(variable)
     assert_close(pc.mean, ds[variable].astype(float).mean(["latitude", "longitude"]), 1e-4)
-    assert np.corrcoef(*(a.values[np.isfinite(a.values)] for a in (pc.scores[..., 0], ds[variable].mean("time"))))[0, 1] > 0.99
+    assert (
+        np.corrcoef(*(a.values[np.isfinite(a.values)] for a in (pc.scores[..., 0], ds[variable].mean("time"))))[0, 1]
+        > 0.99
+    )
 
 
 @pytest.mark.parametrize("chunks", [None, "auto", 2])
@@ -130,7 +143,12 @@ def test_quality_flags_as_bytes_and_as_numbers(path, capsys):
     ds = xfda.open_dataset(path(ARGO[0]), chunks="auto").fda.qc()
     assert "PSAL: masked 13 of" in capsys.readouterr().out and ds.PSAL.attrs["qc_masked"] == 13 and ds.PSAL.min() > 30
     assert ds.TEMP.attrs["qc_masked"] == 0
-    numbers = xr.Dataset({"t": ("n", [1.0, 2, 3, 4], {"ancillary_variables": "f"}), "f": ("n", [1, 4, np.nan, 2], {"flag_values": [1, 2, 4]})})
+    numbers = xr.Dataset(
+        {
+            "t": ("n", [1.0, 2, 3, 4], {"ancillary_variables": "f"}),
+            "f": ("n", [1, 4, np.nan, 2], {"flag_values": [1, 2, 4]}),
+        }
+    )
     np.testing.assert_array_equal(numbers.fda.qc(good=[1, 2]).t, [1, np.nan, np.nan, 4])
 
 
@@ -164,7 +182,9 @@ def test_counts_and_indexes_that_do_not_add_up(sparse, tmp_path):
     ragged.isel(obs=slice(-2)).to_netcdf(tmp_path / "a.nc")
     with pytest.raises(xfda.DataError, match="counts in 'row_size' add up to"):
         xfda.open_dataset(tmp_path / "a.nc")
-    ragged.drop_vars("row_size").assign(index=("obs", np.full(ragged.sizes["obs"], 150), {"instance_dimension": "subject"})).to_netcdf(tmp_path / "b.nc")
+    ragged.drop_vars("row_size").assign(
+        index=("obs", np.full(ragged.sizes["obs"], 150), {"instance_dimension": "subject"})
+    ).to_netcdf(tmp_path / "b.nc")
     with pytest.raises(xfda.DataError, match="'index' points to 150"):
         xfda.open_dataset(tmp_path / "b.nc")
 

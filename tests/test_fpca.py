@@ -25,7 +25,10 @@ def test_recovers_mean_components_and_noise():
 
 def test_error_keeps_falling_once_the_sample_is_outgrown():
     process = sim.PROCESSES["bumps"]
-    errors = [np.mean([sim.squared_error(process.draw(n, s)[0].fda.cov("y", at=GRID), process.covariance) for s in range(3)]) for n in (5000, 50_000)]
+    errors = [
+        np.mean([sim.squared_error(process.draw(n, s)[0].fda.cov("y", at=GRID), process.covariance) for s in range(3)])
+        for n in (5000, 50_000)
+    ]
     assert errors[1] < errors[0] / 3
 
 
@@ -33,7 +36,9 @@ def test_error_keeps_falling_once_the_sample_is_outgrown():
 def test_predictions_and_scores_are_conditional_expectations(sparse, method):
     pc, seen, values = sparse.fda.fpca("y", method=method), [3, 17, 30], np.array([1.0, -0.5, 2.0])
     new = sim.curve("y", GRID[seen][None], values[None])
-    mean, variance = conditional_curve(pc.mean_at(GRID).values, pc.covariance(GRID).values, pc.noise_at(GRID).values, seen, values)
+    mean, variance = conditional_curve(
+        pc.mean_at(GRID).values, pc.covariance(GRID).values, pc.noise_at(GRID).values, seen, values
+    )
     assert_close(pc.predict(new, at=GRID)[0], mean)
     half = pc.predict_interval(new, at=GRID)[0].diff("bound")[:, 0] / 2 / 1.959964
     assert (half >= np.sqrt(variance) * 0.999999).all() and (half < 1.4 * np.sqrt(variance)).all()
@@ -62,7 +67,9 @@ def test_each_subject_may_have_its_own_target_times(sparse):
     times = sparse.time[4].dropna("obs_time").values
     assert_close(own[4, : times.size], pc.predict(sparse, at=times)[4])
     bounds = pc.predict_interval(sparse, at=sparse.time, noise=True)
-    assert ((bounds.sel(bound="lower") < sparse.y) & (sparse.y < bounds.sel(bound="upper"))).sum() > 0.95 * sparse.y.count()
+    assert (
+        (bounds.sel(bound="lower") < sparse.y) & (sparse.y < bounds.sel(bound="upper"))
+    ).sum() > 0.95 * sparse.y.count()
 
 
 def test_results_carry_names_and_units(sparse):
@@ -71,8 +78,15 @@ def test_results_carry_names_and_units(sparse):
     ds.depth.attrs["units"] = "m"
     pc = ds.fda.fpca("y")
     assert pc.scores.dims == ("patient", "component") and pc.eigenfunctions.dims == ("component", "depth")
-    assert pc.mean.size == 101 and pc.mean.attrs["long_name"] == "mean of temperature" and pc.mean.depth.attrs["units"] == "m"
-    found = [a.attrs["units"] for a in (pc.mean, pc.eigenvalues, pc.eigenfunctions, pc.scores, pc.noise_variance, pc.mean_at(derivative=1))]
+    assert (
+        pc.mean.size == 101
+        and pc.mean.attrs["long_name"] == "mean of temperature"
+        and pc.mean.depth.attrs["units"] == "m"
+    )
+    found = [
+        a.attrs["units"]
+        for a in (pc.mean, pc.eigenvalues, pc.eigenfunctions, pc.scores, pc.noise_variance, pc.mean_at(derivative=1))
+    ]
     assert found == ["K", "K^2 m", "m^(-1/2)", "K m^(1/2)", "K^2", "K m^-1"]
     assert ds.fda.cov("y").attrs["units"] == "K^2"
 
@@ -113,14 +127,18 @@ def test_whole_weights_act_like_repeated_subjects():
     ds = sim.PROCESSES["lines"].draw(600)[0]
     weights = xr.where(ds.y.mean("obs_time") > 0.5, 3, 1)
     repeated = ds.isel(subject=np.repeat(np.arange(600), weights)).drop_vars("subject")
-    assert rmse(ds.fda.mean("y", weights=weights), repeated.fda.mean("y")) < 0.1 * rmse(ds.fda.mean("y"), repeated.fda.mean("y"))
+    assert rmse(ds.fda.mean("y", weights=weights), repeated.fda.mean("y")) < 0.1 * rmse(
+        ds.fda.mean("y"), repeated.fda.mean("y")
+    )
 
 
 def test_group_means(sparse):
     ds = sparse.assign(arm=("subject", np.where(np.arange(150) % 2, "drug", "placebo")))
     ds["y"] = ds.y + 5 * (ds.arm == "drug")
     means = ds.fda.mean("y", by="arm")
-    assert means.dims == ("arm", "time") and float((means.sel(arm="drug") - means.sel(arm="placebo")).mean()) == pytest.approx(5, abs=0.3)
+    assert means.dims == ("arm", "time") and float(
+        (means.sel(arm="drug") - means.sel(arm="placebo")).mean()
+    ) == pytest.approx(5, abs=0.3)
     assert_close(means.sel(arm="drug"), ds.isel(subject=slice(1, None, 2)).fda.mean("y", at=means.time))
     assert ds.fda.mean_interval("y", by="arm").dims == ("arm", "time", "bound")
 

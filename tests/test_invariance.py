@@ -21,7 +21,9 @@ ESTIMATORS = {
     "flm": lambda ds, at: ds.fda.flm("y ~ x1 + group").confint("x1", at=at) * np.ptp(at),
     "eigenbasis": lambda ds, at: ds.fda.flm("y ~ x1 + age", method="eigenbasis", n_bootstrap=5).confint("age", at=at),
     "scalar": lambda ds, at: 1 / ds.fda.flm("age ~ y + group").confint("y", at=at).max() / np.ptp(at),
-    "sir": lambda ds, at: ds.fda.sir("age ~ y", by="group", n_directions=1).transform(ds).sortby("subject") / np.sqrt(np.ptp(at)),
+    "sir": lambda ds, at: (
+        ds.fda.sir("age ~ y", by="group", n_directions=1).transform(ds).sortby("subject") / np.sqrt(np.ptp(at))
+    ),
 }
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 both_layouts = pytest.mark.parametrize("points", [(3, 7), 25], ids=["sparse", "dense"])
@@ -60,7 +62,9 @@ def test_order_and_chunks_at_a_size_that_thins_the_information():
 @pytest.mark.parametrize(("factor", "shift", "tolerance"), [(1e-6, 0, 1e-6), (1e6, 0, 1e-6), (1, 1e9, 1e-4)])
 def test_units_of_the_values(name, points, factor, shift, tolerance):
     ds = data(points)
-    assert_close(ESTIMATORS[name](ds.assign(y=ds.y * factor + shift), GRID) / factor, ESTIMATORS[name](ds, GRID), tolerance)
+    assert_close(
+        ESTIMATORS[name](ds.assign(y=ds.y * factor + shift), GRID) / factor, ESTIMATORS[name](ds, GRID), tolerance
+    )
 
 
 @every_estimator
@@ -68,7 +72,10 @@ def test_units_of_the_values(name, points, factor, shift, tolerance):
 def test_units_of_time(name, points):
     ds = data(points)
     expected = ESTIMATORS[name](ds, GRID)
-    assert_close(ESTIMATORS[name](ds.assign_coords(time=ds.time * 365 + 2000, s_x1=ds.s_x1 * 365 + 2000), GRID * 365 + 2000), expected)
+    assert_close(
+        ESTIMATORS[name](ds.assign_coords(time=ds.time * 365 + 2000, s_x1=ds.s_x1 * 365 + 2000), GRID * 365 + 2000),
+        expected,
+    )
 
 
 @both_layouts
@@ -81,7 +88,9 @@ def test_types_of_time(points, kind):
     if times is None:
         import cftime
 
-        times = np.where(np.isnan(ds.time), np.nan, cftime.num2date(np.nan_to_num(ds.time), "days since 1860-01-01", "360_day"))
+        times = np.where(
+            np.isnan(ds.time), np.nan, cftime.num2date(np.nan_to_num(ds.time), "days since 1860-01-01", "360_day")
+        )
     pc, plain = ds.assign_coords(time=(ds.time.dims, times, ds.time.attrs)).fda.fpca("y"), ds.fda.fpca("y")
     assert_close(pc.scores, plain.scores)
     assert_close(pc.mean, plain.mean)
@@ -91,13 +100,18 @@ def test_types_of_time(points, kind):
 @every_estimator
 def test_labels(name):
     ds = data((3, 7))
-    assert_close(ESTIMATORS[name](ds.assign_coords(subject=[f"{i:03d}" for i in range(90)]), GRID), ESTIMATORS[name](ds, GRID))
+    assert_close(
+        ESTIMATORS[name](ds.assign_coords(subject=[f"{i:03d}" for i in range(90)]), GRID), ESTIMATORS[name](ds, GRID)
+    )
 
 
 @given(st.integers(0, 1000))
 def test_order_of_a_tables_rows(seed):
     table = sim.PROCESSES["lines"].draw(60)[0].fda.to_dataframe().round({"time": 1})
-    one, other = (xfda.from_dataframe(rows, "subject", "time").fda.fpca("y") for rows in (table, table.sample(frac=1, random_state=seed)))
+    one, other = (
+        xfda.from_dataframe(rows, "subject", "time").fda.fpca("y")
+        for rows in (table, table.sample(frac=1, random_state=seed))
+    )
     np.testing.assert_array_equal(one.scores, other.scores)
 
 

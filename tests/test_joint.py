@@ -56,7 +56,10 @@ def test_dense_joint_components_are_those_of_the_stacked_scaled_curves():
 def test_joint_components_ignore_each_variables_units():
     ds, _ = pair(200)
     ds = ds.assign_coords(s_x2=ds.s_x2 + 5)
-    one, other = ds.fda.fpca(["x1", "x2"]), ds.assign(x2=ds.x2 * 1e4).assign_coords(s_x2=ds.s_x2 * 365).fda.fpca(["x1", "x2"])
+    one, other = (
+        ds.fda.fpca(["x1", "x2"]),
+        ds.assign(x2=ds.x2 * 1e4).assign_coords(s_x2=ds.s_x2 * 365).fda.fpca(["x1", "x2"]),
+    )
     assert_close(other.scores, one.scores)
     assert_close(other.eigenfunctions["x2"], 1e4 * one.eigenfunctions["x2"])
 
@@ -84,7 +87,11 @@ def test_variables_on_one_axis_keep_their_own_domains(sparse):
 def test_singular_components_rebuild_the_cross_covariance(method):
     ds, _ = pair(400)
     sv = ds.fda.fsvd("x1", "x2", method=method, n_components=12)
-    assert_close((sv.left.T.values * sv.singular_values.values) @ sv.right.values, ds.fda.cross_cov("x1", "x2", method=method, basis=sv._model.joint.processes[0].basis.size), 1e-3)
+    assert_close(
+        (sv.left.T.values * sv.singular_values.values) @ sv.right.values,
+        ds.fda.cross_cov("x1", "x2", method=method, basis=sv._model.joint.processes[0].basis.size),
+        1e-3,
+    )
     assert_close(sv.left_at(sim.FINE).values @ sv.left_at(sim.FINE).values.T / sim.FINE.size, np.eye(12), 1e-2)
     xr.testing.assert_allclose(sv.transform(ds), sv.scores)
 

@@ -53,16 +53,22 @@ def test_conditioning_matches_dense_algebra_for_short_and_long_subjects(seed):
         v = z @ z.T + np.diag(noise[own])
         np.testing.assert_allclose(solved.latent[i], z.T @ np.linalg.solve(v, r), atol=1e-10)
         np.testing.assert_allclose(solved.information()[i], z.T @ np.linalg.solve(v, z), atol=1e-10)
-        np.testing.assert_allclose(white[ends[i] : ends[i + 1]].T @ white[ends[i] : ends[i + 1]], solved.information()[i], atol=1e-10)
+        np.testing.assert_allclose(
+            white[ends[i] : ends[i + 1]].T @ white[ends[i] : ends[i + 1]], solved.information()[i], atol=1e-10
+        )
         np.testing.assert_allclose(solved.precision[own], np.diag(np.linalg.inv(v)) * noise[own], atol=1e-10)
-        assert solved.deviance[i] == pytest.approx(np.linalg.slogdet(v)[1] - np.log(noise[own]).sum() + r @ np.linalg.solve(v, r))
+        assert solved.deviance[i] == pytest.approx(
+            np.linalg.slogdet(v)[1] - np.log(noise[own]).sum() + r @ np.linalg.solve(v, r)
+        )
 
 
 def test_likelihood_gradient_and_information_match_their_definitions():
     rng, basis, size = np.random.default_rng(0), Basis.even((0, 1), 5), 5
     points, weights, nodes = ragged(rng, [1, 3, 4, 12, 2]), rng.random(5) + 0.5, np.linspace(0, 1, 3)
     root, mean, log_noise = rng.standard_normal((size, size)), rng.standard_normal(size), rng.standard_normal(3)
-    found = likelihood.sums(Block(np.zeros(5), weights, (points,)), likelihood.Frame(basis, nodes, 0, 1), mean, root, log_noise)
+    found = likelihood.sums(
+        Block(np.zeros(5), weights, (points,)), likelihood.Frame(basis, nodes, 0, 1), mean, root, log_noise
+    )
 
     def covariances(shift):
         inner = np.eye(size) + shift[:-3][triangle(size)[2]]
@@ -72,14 +78,25 @@ def test_likelihood_gradient_and_information_match_their_definitions():
             yield y - basis(t) @ mean, basis(t) @ root @ inner @ root.T @ basis(t).T + np.diag(noise)
 
     def value(shift):
-        return weights @ [scipy.stats.multivariate_normal(cov=v).logpdf(r) + len(r) / 2 * np.log(2 * np.pi) for r, v in covariances(shift)]
+        return weights @ [
+            scipy.stats.multivariate_normal(cov=v).logpdf(r) + len(r) / 2 * np.log(2 * np.pi)
+            for r, v in covariances(shift)
+        ]
 
     steps = 1e-6 * np.eye(18)
     assert found.log_likelihood == pytest.approx(value(0 * steps[0]))
     assert_close(found.gradient(), [(value(step) - value(-step)) / 2e-6 for step in steps])
     base = [v for _, v in covariances(0 * steps[0])]
-    slopes = [[np.linalg.solve(v, (moved - v) / 1e-6) for v, (_, moved) in zip(base, covariances(step), strict=True)] for step in steps]
-    fisher = np.array([[weights @ [np.trace(a @ b) / 2 for a, b in zip(one, other, strict=True)] for other in slopes] for one in slopes])
+    slopes = [
+        [np.linalg.solve(v, (moved - v) / 1e-6) for v, (_, moved) in zip(base, covariances(step), strict=True)]
+        for step in steps
+    ]
+    fisher = np.array(
+        [
+            [weights @ [np.trace(a @ b) / 2 for a, b in zip(one, other, strict=True)] for other in slopes]
+            for one in slopes
+        ]
+    )
     assert_close(found.fisher()[:15], fisher[:15], 1e-5)
     assert found.fisher()[15:, 15:].sum() == pytest.approx(fisher[15:, 15:].sum(), rel=1e-4)
 

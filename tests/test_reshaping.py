@@ -12,12 +12,18 @@ import xfda
 
 def tidy(ds, name="y"):
     table = ds[[name]].fda.to_dataframe().dropna(subset=name)
-    return table.iloc[:, :3].set_axis(["subject", "time", name], axis=1).sort_values(["subject", "time", name], ignore_index=True)
+    return (
+        table.iloc[:, :3]
+        .set_axis(["subject", "time", name], axis=1)
+        .sort_values(["subject", "time", name], ignore_index=True)
+    )
 
 
 def drawn(points, n=12, first=0, name="y"):
     ds = sim.PROCESSES["waves"].draw(n, first, points)[0]
-    return xfda.from_dataframe(ds.assign_coords(subject=ds.subject + first).fda.to_dataframe().rename(columns={"y": name}), "subject", "time")
+    return xfda.from_dataframe(
+        ds.assign_coords(subject=ds.subject + first).fda.to_dataframe().rename(columns={"y": name}), "subject", "time"
+    )
 
 
 LAYOUTS = [((2, 4), (3, 9)), ((2, 4), 7), (7, 7), (7, 13), (7, 12)]
@@ -85,7 +91,9 @@ def test_fold_by_year_follows_the_calendar(calendar):
     series = xr.DataArray(np.array(dates.month * 100 + dates.day, float), {"time": dates}, name="y")
     folded = series.fda.fold("year")
     assert folded.dims == ("year", "day_of_year") and int(folded.count()) == len(dates)
-    assert (folded.sel(day_of_year=folded.day_of_year[-1]).dropna("year") == (1230 if calendar == "360_day" else 1231)).all()
+    assert (
+        folded.sel(day_of_year=folded.day_of_year[-1]).dropna("year") == (1230 if calendar == "360_day" else 1231)
+    ).all()
     assert folded.sel(day_of_year=slice(60, None)).std("year").max() == 0
 
 
@@ -93,9 +101,15 @@ def test_fold_months_of_a_field_and_days_of_irregular_series():
     dates = pd.date_range("2000-01-16", periods=48, freq=pd.DateOffset(months=1))
     field = xr.DataArray(np.arange(96.0).reshape(48, 2), {"time": dates, "x": [1, 2]}, name="y").chunk(time=10)
     folded = field.fda.fold("year")
-    assert float(folded.sel(year=2001, month=3, x=2)) == 29 and set(folded.fda.fpca().scores.dims) == {"year", "x", "component"}
+    assert float(folded.sel(year=2001, month=3, x=2)) == 29 and set(folded.fda.fpca().scores.dims) == {
+        "year",
+        "x",
+        "component",
+    }
     times = pd.Timestamp("2020-05-01") + pd.to_timedelta(np.sort(np.random.default_rng(0).uniform(0, 240, 300)), "h")
-    days = xr.Dataset({"y": ("time", np.sin(np.pi * (times.hour + times.minute / 60) / 12))}, {"time": times}).fda.fold("day")
+    days = xr.Dataset({"y": ("time", np.sin(np.pi * (times.hour + times.minute / 60) / 12))}, {"time": times}).fda.fold(
+        "day"
+    )
     assert days.sizes["day"] == 10 and float(abs(days.y - np.sin(np.pi * days.hour / 12)).max()) < 0.005
     with pytest.raises(xfda.DataError, match="one series and no subjects"):
         xr.Dataset({"y": ("time", np.ones(300))}, {"time": times}).fda.fpca("y")

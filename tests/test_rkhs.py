@@ -32,7 +32,10 @@ def assert_converges(errors, scale):
 
 
 def test_mean_converges_to_the_smoothing_spline(ds):
-    means, subjects = [ds.fda.mean("x", method="rkhs", basis=size, at=GRID) for size in (8, 16, 40)], reference.subjects_of(ds, "x", "s")
+    means, subjects = (
+        [ds.fda.mean("x", method="rkhs", basis=size, at=GRID) for size in (8, 16, 40)],
+        reference.subjects_of(ds, "x", "s"),
+    )
     errors = [rmse(mean, reference.smoothing_spline(subjects, mean.attrs["mean_penalty"])(GRID)) for mean in means]
     assert_converges(errors, 1)
 
@@ -41,7 +44,11 @@ def test_cross_covariance_converges_to_equations_13_and_14(ds):
     errors = []
     for size in 6, 12, 30:
         literal = surface(*reference.representer(centred(ds, "x", "s", size), centred(ds, "y", "time", size), PENALTY))
-        errors.append(rmse(ds.fda.cross_cov("x", "y", method="rkhs", basis=size, penalty=PENALTY, same_time=True, at=GRID), literal))
+        errors.append(
+            rmse(
+                ds.fda.cross_cov("x", "y", method="rkhs", basis=size, penalty=PENALTY, same_time=True, at=GRID), literal
+            )
+        )
     assert_converges(errors, literal.std())
 
 
@@ -55,8 +62,14 @@ def test_products_at_one_instant_are_left_out(ds):
 def test_covariance_is_the_positive_part_of_the_literal_solution(ds):
     xs = centred(ds, "x", "s", 30)
     matrix, s, _ = reference.representer(xs, xs, PENALTY, lambda j, k, s, t: j != k)
-    values, vectors = np.linalg.eigh(reference.sobolev_kernel(sim.FINE, s) @ matrix @ reference.sobolev_kernel(s, sim.FINE))
-    assert_close(ds.fda.cov("x", method="rkhs", basis=30, penalty=PENALTY, at=sim.FINE), (vectors * values.clip(0)) @ vectors.T, 3e-3)
+    values, vectors = np.linalg.eigh(
+        reference.sobolev_kernel(sim.FINE, s) @ matrix @ reference.sobolev_kernel(s, sim.FINE)
+    )
+    assert_close(
+        ds.fda.cov("x", method="rkhs", basis=30, penalty=PENALTY, at=sim.FINE),
+        (vectors * values.clip(0)) @ vectors.T,
+        3e-3,
+    )
 
 
 def test_singular_components_match_lemma_2(ds):
@@ -77,7 +90,11 @@ def test_frrk_is_equation_15_and_predicts_by_integration(ds):
     beta = psi.T @ (sigma / x.eigenvalues.values[:, None]) @ phi
     assert_close(fit.coef_at("x", sim.FINE), beta, 1e-3)
     curves = x.predict(ds, at=sim.FINE) - x.mean_at(sim.FINE)
-    assert_close(fit.predict(ds.drop_vars("y"), at=sim.FINE), y.mean_at(sim.FINE).values + curves.values @ beta / sim.FINE.size, 1e-3)
+    assert_close(
+        fit.predict(ds.drop_vars("y"), at=sim.FINE),
+        y.mean_at(sim.FINE).values + curves.values @ beta / sim.FINE.size,
+        1e-3,
+    )
 
 
 def test_bic_keeps_no_more_components_than_aic():
@@ -98,7 +115,10 @@ def test_frrk_is_near_the_papers_error():
 def test_cross_validation_finds_a_good_penalty():
     process = sim.PROCESSES["waves"]
     ds = process.draw(400)[0]
-    errors = [sim.squared_error(ds.fda.cov("y", method="rkhs", at=GRID, penalty=p), process.covariance) for p in (None, *10.0 ** np.arange(-10, 0))]
+    errors = [
+        sim.squared_error(ds.fda.cov("y", method="rkhs", at=GRID, penalty=p), process.covariance)
+        for p in (None, *10.0 ** np.arange(-10, 0))
+    ]
     assert errors[0] < 1.5 * min(errors[1:])
 
 

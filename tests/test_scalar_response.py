@@ -35,7 +35,15 @@ def test_fpc_is_the_glm_on_scores(family, link, theirs, n):
     ds = ds.assign(w=("subject", rng.integers(1, 4, n)), o=("subject", 0.01 * rng.random(n)), age=ds.age + 5)
     if (family, link) == ("gamma", None):
         ds["y"] = ds.y**0.2
-    fit = ds.fda.flm("y ~ x1*x2 + age*group", family=family, link=link, method="fpc", n_components={"x1": 3, "x2": 2}, weights="w", offset="o")
+    fit = ds.fda.flm(
+        "y ~ x1*x2 + age*group",
+        family=family,
+        link=link,
+        method="fpc",
+        n_components={"x1": 3, "x2": 2},
+        weights="w",
+        offset="o",
+    )
     one, other = ds.fda.fpca("x1", n_components=3).scores.values, ds.fda.fpca("x2", n_components=2).scores.values
     dummies = pd.get_dummies(ds.group.values, drop_first=True).to_numpy(float)
     products = (one[:, :, None] * other[:, None]).reshape(n, -1)
@@ -49,12 +57,17 @@ def test_fpc_is_the_glm_on_scores(family, link, theirs, n):
     assert fit.statistics.deviance == pytest.approx(expected.deviance)
     if family in ("binomial", "poisson"):
         assert fit.statistics.aic == pytest.approx(expected.aic)
-        assert fit.tests.p_value["x1:x2"] == pytest.approx(float(expected.wald_test(np.eye(17)[6:12], scalar=True).pvalue), rel=1e-4)
+        assert fit.tests.p_value["x1:x2"] == pytest.approx(
+            float(expected.wald_test(np.eye(17)[6:12], scalar=True).pvalue), rel=1e-4
+        )
 
 
 def test_fpc_coefficient_functions_and_figures():
     ds = sim.scalar_response(200, interaction=1)
-    fit, pcs = ds.fda.flm("y ~ x1*x2", method="fpc", n_components=2), [ds.fda.fpca(name, n_components=2) for name in ("x1", "x2")]
+    fit, pcs = (
+        ds.fda.flm("y ~ x1*x2", method="fpc", n_components=2),
+        [ds.fda.fpca(name, n_components=2) for name in ("x1", "x2")],
+    )
     model = sm.OLS(ds.y.values, fit.design_matrix(ds).to_numpy()).fit()
     one, other = (pc.eigenfunctions.values for pc in pcs)
     assert_close(fit.coef["x1"], model.params[1:3] @ one)
@@ -62,22 +75,38 @@ def test_fpc_coefficient_functions_and_figures():
     assert_close(fit.se["x1"], np.sqrt(np.diag(one.T @ model.cov_params()[1:3, 1:3] @ one)))
     assert_close(fit.predict_interval(ds), model.get_prediction().conf_int(obs=True))
     figures = fit.statistics[["aic", "r_squared", "gcv", "rmse", "mae"]]
-    np.testing.assert_allclose(figures, [model.aic, model.rsquared, 200 * model.ssr / 191**2, np.sqrt(model.ssr / 200), np.abs(model.resid).mean()])
+    np.testing.assert_allclose(
+        figures,
+        [model.aic, model.rsquared, 200 * model.ssr / 191**2, np.sqrt(model.ssr / 200), np.abs(model.resid).mean()],
+    )
 
 
 def test_scalars_alone_give_ordinary_least_squares():
     ds = sim.scalar_response(100)
-    fit, model = ds.fda.flm("y ~ age*null + group"), sm.formula.ols("y ~ age*null + group", ds[["y", "age", "null", "group"]].to_dataframe()).fit()
+    fit, model = (
+        ds.fda.flm("y ~ age*null + group"),
+        sm.formula.ols("y ~ age*null + group", ds[["y", "age", "null", "group"]].to_dataframe()).fit(),
+    )
     names = ["Intercept", "age", "null", "age:null", "group[T.b]", "group[T.c]"]
-    assert_close(fit.table[["estimate", "se", "p_value"]], np.transpose([model.params[names], model.bse[names], model.pvalues[names]]))
+    assert_close(
+        fit.table[["estimate", "se", "p_value"]],
+        np.transpose([model.params[names], model.bse[names], model.pvalues[names]]),
+    )
     assert fit.tests.p_value["group"] == pytest.approx(sm.stats.anova_lm(model, typ=2).loc["group", "PR(>F)"], rel=1e-5)
 
 
-@pytest.mark.parametrize(("family", "link", "factor"), [("gaussian", None, 1), ("binomial", None, 1), ("poisson", None, 0.5), ("gamma", "log", 0.5)])
+@pytest.mark.parametrize(
+    ("family", "link", "factor"),
+    [("gaussian", None, 1), ("binomial", None, 1), ("poisson", None, 0.5), ("gamma", "log", 0.5)],
+)
 @pytest.mark.parametrize("points", [(4, 8), 50], ids=["sparse", "dense"])
 def test_slopes_are_not_attenuated(family, link, factor, points):
-    fit = sim.scalar_response(20_000, points=points, family=family).fda.flm("y ~ x1 + x2 + age", family=family, link=link)
-    found = np.concatenate([sim.predictor_modes(FINE).T @ fit.coef_at(name, FINE).values / FINE.size for name in sim.SLOPES])
+    fit = sim.scalar_response(20_000, points=points, family=family).fda.flm(
+        "y ~ x1 + x2 + age", family=family, link=link
+    )
+    found = np.concatenate(
+        [sim.predictor_modes(FINE).T @ fit.coef_at(name, FINE).values / FINE.size for name in sim.SLOPES]
+    )
     truth = factor * np.concatenate(list(sim.SLOPES.values()))
     assert fit.converged and found @ truth / (truth @ truth) == pytest.approx(1, abs=0.07) and rmse(found, truth) < 0.06
     assert float(fit.coef["age"]) == pytest.approx(0.5 * factor, abs=0.04)
@@ -88,7 +117,11 @@ def test_interactions(points):
     ds = sim.scalar_response(3000, points=points, interaction=1.0)
     fit = ds.fda.flm("y ~ x1*x2 + x1*age + x1*group")
     assert rmse(fit.coef_at("x1:x2", GRID), np.outer(np.ones(GRID.size), sim.cosines(GRID, 1))) < 0.3
-    assert fit.coef["x1:group"].dims == ("group", "s_x1") and fit.confint("x1:x2", simultaneous=True).dims == ("s", "t", "bound")
+    assert fit.coef["x1:group"].dims == ("group", "s_x1") and fit.confint("x1:x2", simultaneous=True).dims == (
+        "s",
+        "t",
+        "bound",
+    )
     assert fit.tests.p_value["x1:x2"] < 1e-10 and (fit.tests.p_value[["x1:age", "x1:group"]] > 0.001).all()
 
 
@@ -164,7 +197,10 @@ def test_bad_responses_and_options_are_named(value, options, message):
 def test_logs_and_offsets_in_the_formula():
     ds = sim.scalar_response(200, family="poisson")
     ds = ds.assign(exposure=np.exp(ds.null / 4), o=ds.null / 4, raised=np.exp(ds.x1))
-    ours, expected = ds.fda.flm("y ~ log(raised) + offset(log(exposure))", family="poisson"), ds.fda.flm("y ~ x1", family="poisson", offset="o")
+    ours, expected = (
+        ds.fda.flm("y ~ log(raised) + offset(log(exposure))", family="poisson"),
+        ds.fda.flm("y ~ x1", family="poisson", offset="o"),
+    )
     assert_close(ours.predict(ds), expected.predict(ds))
     assert_close(ours.coef["log(raised)"], expected.coef["x1"])
 

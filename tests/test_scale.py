@@ -68,7 +68,9 @@ def test_sources_and_streaming_results(client, tmp_path, store):
     if store == "files":
         for k in range(4):
             ds.isel(subject=slice(1250 * k, 1250 * (k + 1))).to_netcdf(tmp_path / f"{k}.nc")
-        chunked = xr.open_mfdataset(sorted(tmp_path.glob("*.nc")), combine="nested", concat_dim="subject", data_vars="minimal")
+        chunked = xr.open_mfdataset(
+            sorted(tmp_path.glob("*.nc")), combine="nested", concat_dim="subject", data_vars="minimal"
+        )
     elif store == "ragged":
         ds.fda.to_ragged().to_netcdf(tmp_path / "a.nc")
         chunked = xfda.open_dataset(tmp_path / "a.nc", chunks=1500)
@@ -204,7 +206,9 @@ def test_a_read_only_install_works(tmp_path):
     code = "import xfda, simulations as s; print(xfda.__file__, s.PROCESSES['waves'].draw(50)[0].fda.fpca().converged)"
     environment = {"HOME": str(tmp_path / "home"), "XDG_CACHE_HOME": str(tmp_path / "home"), "NUMBA_CACHE_DIR": ""}
     environment["PYTHONPATH"] = os.pathsep.join([str(tmp_path), str(Path(sim.__file__).parent)])
-    done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
+    )
     assert done.stdout.split() == [str(tmp_path / "xfda" / "__init__.py"), "True"], done.stderr
     assert not list(tmp_path.glob("**/*.nbi"))
 

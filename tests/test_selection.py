@@ -26,7 +26,9 @@ def test_closed_form(penalty):
     heights = np.maximum(0, 1 - penalty * k * np.pi / 2) * [1, 1, 1, 0]
     for j, constant in enumerate([0, 1, 0, 2]):
         np.testing.assert_allclose(fit.coef[f"x{j}"], constant + heights[j] * shapes[j], atol=1e-3)
-    assert float(fit.coef["Intercept"]) == pytest.approx(3) and fit.selected == [f"x{j}" for j in np.flatnonzero(heights)]
+    assert float(fit.coef["Intercept"]) == pytest.approx(3) and fit.selected == [
+        f"x{j}" for j in np.flatnonzero(heights)
+    ]
 
 
 @given(st.integers(0, 1000), st.floats(0.05, 0.9))
@@ -51,16 +53,37 @@ def three_kinds(family, points, n):
     rng = np.random.default_rng(0)
     ds, scores = sim.predictors(rng, n, points)
     linear = 0.8 * scores["x1"][:, 0] + 1.2 * scores["x2"][:, 1] + 0.3 * ds.null.values
-    draws = {"gaussian": rng.normal(linear, 0.7), "binomial": rng.random(n) < expit(linear), "poisson": rng.poisson(np.exp(linear / 2)), "gamma": rng.gamma(5, np.exp(linear / 2))}
+    draws = {
+        "gaussian": rng.normal(linear, 0.7),
+        "binomial": rng.random(n) < expit(linear),
+        "poisson": rng.poisson(np.exp(linear / 2)),
+        "gamma": rng.gamma(5, np.exp(linear / 2)),
+    }
     return ds.assign(y=("subject", draws[family]))
 
 
-@pytest.mark.parametrize(("family", "points", "n"), [("gaussian", 40, 300), ("gaussian", (4, 8), 400), ("binomial", 40, 600), ("poisson", 40, 5000), ("gamma", 40, 300)])
+@pytest.mark.parametrize(
+    ("family", "points", "n"),
+    [
+        ("gaussian", 40, 300),
+        ("gaussian", (4, 8), 400),
+        ("binomial", 40, 600),
+        ("poisson", 40, 5000),
+        ("gamma", 40, 300),
+    ],
+)
 def test_sorts_curves_into_absent_constant_and_varying(family, points, n):
     ds = three_kinds(family, points, n)
     fit = ds.fda.flm("y ~ x0 + x1 + x2 + null", family=family, link="log" if family == "gamma" else None, select=True)
-    assert fit.selection.to_dict() == {"x0": "absent", "x1": "constant", "x2": "varying"} and fit.selected == ["x1", "x2"]
-    assert (fit.coef["x0"] == 0).all() and np.ptp(fit.coef["x1"].values) < 1e-9 and cosine(fit.coef_at("x2", sim.GRID), sim.cosines(sim.GRID, 1)) > 0.9
+    assert fit.selection.to_dict() == {"x0": "absent", "x1": "constant", "x2": "varying"} and fit.selected == [
+        "x1",
+        "x2",
+    ]
+    assert (
+        (fit.coef["x0"] == 0).all()
+        and np.ptp(fit.coef["x1"].values) < 1e-9
+        and cosine(fit.coef_at("x2", sim.GRID), sim.cosines(sim.GRID, 1)) > 0.9
+    )
     assert fit.predict(ds.drop_vars("x0")).notnull().all()
 
 
@@ -68,7 +91,12 @@ def test_sorts_curves_into_absent_constant_and_varying(family, points, n):
 def test_rescaling_and_chunking_change_nothing_and_no_intervals_are_offered(select):
     ds = three_kinds("gaussian", 40, 200)
     one = ds.fda.flm("y ~ x0 + x1 + x2", select=select)
-    other = ds.assign(x2=ds.x2 * 1e5).assign_coords(s_x1=ds.s_x1 * 60).chunk(subject=70).fda.flm("y ~ x0 + x1 + x2", select=select)
+    other = (
+        ds.assign(x2=ds.x2 * 1e5)
+        .assign_coords(s_x1=ds.s_x1 * 60)
+        .chunk(subject=70)
+        .fda.flm("y ~ x0 + x1 + x2", select=select)
+    )
     assert one.selected == other.selected and "x2" in one.selected
     assert_close(other.coef["x2"] * 1e5, one.coef["x2"])
     assert one.path.norm.dims == ("term", "penalty") and float(one.path.criterion.idxmin()) == one.path.attrs["chosen"]

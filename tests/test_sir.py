@@ -28,8 +28,17 @@ def test_reference_eigenvalues(athletes):
         return athletes[0].fda.sir("lbm ~ x", by="sex", n_components=8, **options)
 
     levels = fit(kind="conditional", slices=SIZES).by_level
-    found = [fit(kind="marginal", slices=[26, 26, 25, 25, 25, 27, 30, 18]), *levels.values(), fit(slices=SIZES, covariance="pooled")]
-    expected = [[0.9380, 0.2046, 0.0929, 0.0666], [0.9103, 0.3295, 0.1503, 0.0918], [0.9390, 0.2413, 0.1502, 0.1180], [0.9125, 0.2193, 0.1699, 0.1014]]
+    found = [
+        fit(kind="marginal", slices=[26, 26, 25, 25, 25, 27, 30, 18]),
+        *levels.values(),
+        fit(slices=SIZES, covariance="pooled"),
+    ]
+    expected = [
+        [0.9380, 0.2046, 0.0929, 0.0666],
+        [0.9103, 0.3295, 0.1503, 0.0918],
+        [0.9390, 0.2413, 0.1502, 0.1180],
+        [0.9125, 0.2193, 0.1699, 0.1014],
+    ]
     np.testing.assert_allclose([one.eigenvalues[:4] for one in found], expected, atol=3e-4)
 
 
@@ -59,7 +68,15 @@ def distance(directions, count):
 @pytest.mark.parametrize("design", ["B", "C"])
 def test_sparse_directions_are_consistent(design):
     count = 2 if design == "B" else 1
-    errors = [distance(sim.sir_design(design, n, points=(5, 10))[0].fda.sir("y ~ x", by="w", n_directions=count).directions_at(FINE), count) for n in (500, 50_000)]
+    errors = [
+        distance(
+            sim.sir_design(design, n, points=(5, 10))[0]
+            .fda.sir("y ~ x", by="w", n_directions=count)
+            .directions_at(FINE),
+            count,
+        )
+        for n in (500, 50_000)
+    ]
     assert errors[1] < errors[0] / 4 and errors[1] < 0.01
 
 
@@ -69,7 +86,9 @@ def test_levels_with_different_covariances(points):
     z, level, time = rng.standard_normal((20_000, 3)), np.arange(20_000) % 2, sim.schedule(rng, 20_000, points)
     z[:, 1] = 0.6 * z[:, 1] + 0.8 * z[:, 0] * (2 * level - 1)
     x = sim.expand(lambda t: sim.cosines(t, 3), z, time)
-    ds = sim.curve("x", time, x + 0.3 * rng.standard_normal(x.shape)).assign(y=("subject", z[:, 0] + 0.3 * rng.standard_normal(20_000)), w=("subject", level))
+    ds = sim.curve("x", time, x + 0.3 * rng.standard_normal(x.shape)).assign(
+        y=("subject", z[:, 0] + 0.3 * rng.standard_normal(20_000)), w=("subject", level)
+    )
     default, pooled = (ds.fda.sir("y ~ x", by="w", covariance=covariance) for covariance in ("auto", "pooled"))
     assert default.n_directions == 1 and distance(default.directions_at(FINE), 1) < 0.01 and "separate" in repr(default)
     assert pooled.n_directions == 2
@@ -93,7 +112,9 @@ def test_several_curves_and_a_link(points):
     (train, _), (test, index) = draw(0), draw(1)
     dr = train.fda.sir("y ~ x1 + x0")
     assert dr.n_directions == 1 and isinstance(dr.directions, xr.Dataset) and cosine(dr.transform(test), index) > 0.95
-    assert rmse(dr.predict(test.drop_vars("y")), test.y) < 0.85 * rmse(train.fda.flm("y ~ x1 + x0").predict(test), test.y)
+    assert rmse(dr.predict(test.drop_vars("y")), test.y) < 0.85 * rmse(
+        train.fda.flm("y ~ x1 + x0").predict(test), test.y
+    )
 
 
 def test_a_categorical_response():
@@ -104,7 +125,10 @@ def test_a_categorical_response():
 
 
 def test_bootstrap_bands_match_the_spread_between_samples():
-    fits = [(ds := sim.sir_design("A", seed=seed)[0], ds.fda.sir("y ~ x", by="w", n_components=4, n_directions=1)) for seed in range(25)]
+    fits = [
+        (ds := sim.sir_design("A", seed=seed)[0], ds.fda.sir("y ~ x", by="w", n_components=4, n_directions=1))
+        for seed in range(25)
+    ]
     (ds, dr), spread = fits[0], np.std([dr.directions[0] for _, dr in fits], axis=0)
     bounds = dr.confint(ds)
     assert float(bounds.diff("bound").mean()) == pytest.approx(2 * 1.96 * spread.mean(), rel=0.35)

@@ -35,7 +35,9 @@ def test_round_trip(name, tmp_path):
             xr.testing.assert_allclose(outputs(back, ds)[call], expected, rtol=1e-10)
     with xr.open_dataset(tmp_path / "a.nc") as file:
         stored = np.concatenate([v.values.ravel() for v in file.variables.values() if v.dtype.kind == "f"])
-    assert not np.isin(np.concatenate([ds.y.values.ravel(), ds.x1.values.ravel(), ds.age]), stored[np.isfinite(stored)]).any()
+    assert not np.isin(
+        np.concatenate([ds.y.values.ravel(), ds.x1.values.ravel(), ds.age]), stored[np.isfinite(stored)]
+    ).any()
 
 
 @pytest.mark.parametrize("name", FITS)
@@ -72,7 +74,9 @@ TIMES = {
 @pytest.mark.parametrize(("labels", "times"), list(zip(LABELS, TIMES, strict=True)))
 def test_labels_names_and_times_survive(dense, tmp_path, labels, times):
     ds = dense.assign_coords(subject=LABELS[labels], time=TIMES[times]).rename(y="a/b [µg]", time="mean")
-    ds = ds.assign_coords(flag=("subject", np.arange(80) > 3, {"odd": None, "yes": True})).fda.set_axes("subject", "mean")
+    ds = ds.assign_coords(flag=("subject", np.arange(80) > 3, {"odd": None, "yes": True})).fda.set_axes(
+        "subject", "mean"
+    )
     pc = ds.fda.fpca(["a/b [µg]"])
     pc.to_netcdf(tmp_path / "a.nc")
     back = xfda.load(tmp_path / "a.nc")
@@ -81,7 +85,9 @@ def test_labels_names_and_times_survive(dense, tmp_path, labels, times):
 
 
 def test_stacked_subjects_survive(tmp_path):
-    cube = xr.DataArray(np.random.default_rng(0).standard_normal((4, 5, 20)), {"a": list("wxyz"), "b": range(5), "time": range(20)})
+    cube = xr.DataArray(
+        np.random.default_rng(0).standard_normal((4, 5, 20)), {"a": list("wxyz"), "b": range(5), "time": range(20)}
+    )
     pc = cube.stack(cell=["a", "b"]).fda.fpca()
     pc.to_netcdf(tmp_path / "a.nc")
     xr.testing.assert_equal(xfda.load(tmp_path / "a.nc").scores, pc.scores)

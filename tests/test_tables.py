@@ -44,7 +44,9 @@ VARIANTS = {
     "month first": lambda t: through_csv(t, date_format="%m/%d/%Y"),
     "month names": lambda t: through_csv(t, date_format="%d %b %Y"),
     "two-digit years": lambda t: through_csv(t, date_format="%d-%b-%y"),
-    "mixed spellings": lambda t: t.assign(time=np.where(t.index % 2, t.time.dt.strftime("%Y-%m-%d"), t.time.dt.strftime("%d %B %Y"))),
+    "mixed spellings": lambda t: t.assign(
+        time=np.where(t.index % 2, t.time.dt.strftime("%Y-%m-%d"), t.time.dt.strftime("%d %B %Y"))
+    ),
     "time zone": lambda t: t.assign(time=t.time.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")),
     "date objects": lambda t: t.assign(time=t.time.dt.date),
     "periods": lambda t: t.assign(time=t.time.dt.to_period("D")),
@@ -55,8 +57,12 @@ VARIANTS = {
     "numbers as text": lambda t: t.astype({"y": str, "age": str}),
     "index": lambda t: t.set_index(["id", "time"]),
     "scalars missing on some rows": lambda t: t.assign(age=t.age.mask(t.duplicated("id") & (t.index % 3 == 0))),
-    "letter case of levels": lambda t: t.assign(sex=t.sex.where(t.id % 3 > 0, t.sex.str.upper().replace({"F": "f ", "M": " m"}))),
-    "letter case within a subject": lambda t: t.assign(sex=t.sex.map({"f": "female", "m": "male"}).where(t.index % 3 > 0, lambda s: s.str.title())),
+    "letter case of levels": lambda t: t.assign(
+        sex=t.sex.where(t.id % 3 > 0, t.sex.str.upper().replace({"F": "f ", "M": " m"}))
+    ),
+    "letter case within a subject": lambda t: t.assign(
+        sex=t.sex.map({"f": "female", "m": "male"}).where(t.index % 3 > 0, lambda s: s.str.title())
+    ),
 }
 
 
@@ -70,8 +76,14 @@ def test_variants_give_the_same_fit(clean, variant):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda t: t.assign(time=[f"0{i % 9 + 1}/0{i % 7 + 1}/2020" for i in range(len(t))]), "day first or month first"),
-        (lambda t: t.assign(time=t.time.astype(str).where(t.index != 4, "baseline")), "'time' is the time, but holds the text 'baseline'"),
+        (
+            lambda t: t.assign(time=[f"0{i % 9 + 1}/0{i % 7 + 1}/2020" for i in range(len(t))]),
+            "day first or month first",
+        ),
+        (
+            lambda t: t.assign(time=t.time.astype(str).where(t.index != 4, "baseline")),
+            "'time' is the time, but holds the text 'baseline'",
+        ),
         (lambda t: t.assign(time=[f"{i},5" for i in range(len(t))]), "holds the text '0,5'.*decimal=','"),
         (lambda t: t.assign(id=t.id.mask(t.duplicated("id"))), "have values but no 'id'.*ffill"),
         (lambda t: t.rename(columns={"time": "tme"}), "no column 'time'. Did you mean 'tme'"),
@@ -84,7 +96,10 @@ def test_ambiguous_tables_are_refused(clean, change, message):
         read(change(clean))
 
 
-@pytest.mark.parametrize(("text", "named"), [(lambda a: a.astype(str).replace("30", "<31"), "'<31'"), (lambda a: a.astype(str) + ",5", "'30,5'")])
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [(lambda a: a.astype(str).replace("30", "<31"), "'<31'"), (lambda a: a.astype(str) + ",5", "'30,5'")],
+)
 def test_numbers_that_arrived_as_text_are_never_a_category(clean, text, named):
     ds = read(clean.assign(age=text(clean.age)))
     with pytest.raises(xfda.DataError, match=f"'age' should be numeric, but holds the text {named}"):
@@ -114,7 +129,9 @@ def test_the_way_back_to_a_table(clean):
     before = clean.copy()
     back = read(clean).fda.to_dataframe()
     key = ["id", "time", "y"]
-    pd.testing.assert_frame_equal(back.sort_values(key, ignore_index=True), clean.sort_values(key, ignore_index=True), check_dtype=False)
+    pd.testing.assert_frame_equal(
+        back.sort_values(key, ignore_index=True), clean.sort_values(key, ignore_index=True), check_dtype=False
+    )
     pd.testing.assert_frame_equal(clean, before)
 
 

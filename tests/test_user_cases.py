@@ -77,20 +77,28 @@ def test_every_subject_seen_once(method):
     ds = xfda.from_dataframe(table, "id", "t")
     mean = ds.fda.mean("y", method=method)
     assert rmse(mean, np.sin(5 * mean.t)) < 0.08
-    with pytest.raises(xfda.DataError, match="covariance of 'y' cannot be estimated: no subjects are measured at more than one"):
+    with pytest.raises(
+        xfda.DataError, match="covariance of 'y' cannot be estimated: no subjects are measured at more than one"
+    ):
         ds.fda.fpca("y", method=method)
 
 
 def test_two_readings_at_one_time_are_both_used(sparse):
     pc = sparse.fda.fpca("y")
-    twice, mean, once = (sim.curve("y", np.full((1, len(v)), 0.5), np.array([v])) for v in ([1.0, 3.0], [2.0, 2.0], [2.0]))
+    twice, mean, once = (
+        sim.curve("y", np.full((1, len(v)), 0.5), np.array([v])) for v in ([1.0, 3.0], [2.0, 2.0], [2.0])
+    )
     assert_close(pc.predict(twice), pc.predict(mean))
     assert rmse(pc.predict(twice), pc.predict(once)) > 0.01
 
 
 def test_ids_are_kept_as_typed_and_matched_by_label(sparse):
     ids = np.array([f"{i:03d}" if i % 2 else f"1001_{i}" for i in range(150)])
-    table = sparse.assign_coords(subject=("subject", ids, sparse.subject.attrs)).fda.to_dataframe().sample(frac=1, random_state=0)
+    table = (
+        sparse.assign_coords(subject=("subject", ids, sparse.subject.attrs))
+        .fda.to_dataframe()
+        .sample(frac=1, random_state=0)
+    )
     scores = xfda.from_dataframe(table, "subject", "time").fda.fpca("y").scores
     assert_close(scores.sel(subject=ids), sparse.fda.fpca("y").scores)
 
@@ -122,7 +130,12 @@ def test_a_time_at_which_nobody_was_seen(dense):
 def test_one_component_and_one_new_subject_keep_their_dimensions(sparse):
     pc = sparse.fda.fpca("y", n_components=1)
     assert pc.eigenfunctions.shape == (1, 101)
-    for new in sparse.isel(subject=[7]), sparse.sel(subject=7), sparse.y[7], sparse.isel(subject=[7]).fda.to_dataframe():
+    for new in (
+        sparse.isel(subject=[7]),
+        sparse.sel(subject=7),
+        sparse.y[7],
+        sparse.isel(subject=[7]).fda.to_dataframe(),
+    ):
         xr.testing.assert_allclose(pc.transform(new), pc.scores[[7]])
     assert pc.predict(sparse[["y"]].isel(subject=[7]), at=0.5).shape == (1, 1)
     assert pc.transform(xr.DataArray([1.0, 2.0], {"time": [0.2, 0.6]})).shape == (1, 1)
@@ -153,7 +166,11 @@ def test_constant_curves(points, method):
     pc = ds.fda.fpca("y", method=method)
     assert float(pc.eigenvalues[0]) == pytest.approx(truth[:, 0].var(), rel=0.1) and pc.noise_variance >= 0
     flat = (ds * 0 + 7).fda.fpca("y", method=method)
-    assert np.allclose(flat.eigenvalues, 0) and np.allclose(flat.predict_interval(ds * 0 + 7), 7) and flat.scores.notnull().all()
+    assert (
+        np.allclose(flat.eigenvalues, 0)
+        and np.allclose(flat.predict_interval(ds * 0 + 7), 7)
+        and flat.scores.notnull().all()
+    )
 
 
 @pytest.mark.parametrize("layout", ["sparse", "dense"])
@@ -184,7 +201,10 @@ def test_new_times_outside_the_domain(sparse):
 
 
 @pytest.mark.parametrize("layout", ["sparse", "dense"])
-@pytest.mark.parametrize(("value", "message"), [(np.inf, "the value inf"), (-9999, "-9999, far from"), (1e20, "1e\\+20, far from"), ("<5", "the text '<5'")])
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [(np.inf, "the value inf"), (-9999, "-9999, far from"), (1e20, "1e\\+20, far from"), ("<5", "the text '<5'")],
+)
 def test_bad_values_are_named(layout, value, message, request):
     ds = request.getfixturevalue(layout)
     ds["y"] = ds.y.astype(type(value) if isinstance(value, float) else object)
@@ -214,7 +234,10 @@ def test_packed_integers_and_fill_values(dense, tmp_path, decoded):
 
 
 def test_netcdfs_default_fill_value_is_missing(sparse):
-    assert_close(sparse.fillna(9.96921e36).assign_coords(time=sparse.time.fillna(0.5)).fda.fpca("y").scores, sparse.fda.fpca("y").scores)
+    assert_close(
+        sparse.fillna(9.96921e36).assign_coords(time=sparse.time.fillna(0.5)).fda.fpca("y").scores,
+        sparse.fda.fpca("y").scores,
+    )
 
 
 @pytest.mark.parametrize(

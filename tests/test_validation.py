@@ -21,7 +21,10 @@ def test_predictions_are_those_of_fits_without_the_fold(curve):
     assert_close(found.predicted[own], ds.isel(subject=~own).fda.flm("y ~ x1 + age").predict(ds.isel(subject=own)))
     assert float(found.rmse) == pytest.approx(rmse(found.predicted, ds.y)) and int(found["count"]) == ds.y.size
     assert float(found.fold_rmse.sel(fold=3)) == pytest.approx(rmse(found.predicted[own], ds.y[own]))
-    assert_close(ds.isel(subject=slice(None, None, -1)).chunk(subject=30).fda.cross_validate("y ~ x1 + age", folds=4).rmse, found.rmse)
+    assert_close(
+        ds.isel(subject=slice(None, None, -1)).chunk(subject=30).fda.cross_validate("y ~ x1 + age", folds=4).rmse,
+        found.rmse,
+    )
 
 
 def test_groups_stay_together_and_binary_responses_get_a_log_loss(tmp_path):
@@ -46,7 +49,9 @@ def test_sparse_curve_responses_and_categories():
 def test_pipelines_and_grid_search(form):
     ds = sim.scalar_response(150, points=(6, 10) if form == "ragged" else 30)
     x, y = {"array": ds.x1.values, "frame": ds.x1.to_pandas(), "ragged": ds.x1}[form], ds.y.values
-    search = GridSearchCV(make_pipeline(FPCATransformer(), LinearRegression()), {"fpcatransformer__n_components": [1, 3]}, cv=3).fit(x, y)
+    search = GridSearchCV(
+        make_pipeline(FPCATransformer(), LinearRegression()), {"fpcatransformer__n_components": [1, 3]}, cv=3
+    ).fit(x, y)
     assert search.best_params_ == {"fpcatransformer__n_components": 3}
     assert cross_val_score(make_pipeline(SIRTransformer(1), LinearRegression()), x, y, cv=3).mean() > 0.2
     assert_close(clone(FLMRegressor()).fit(x, y).predict(x), ds.fda.flm("y ~ x1").predict(ds))

@@ -41,8 +41,8 @@ if TYPE_CHECKING:
     from xfda.models.regression.curve_fit import CurveFLM as CurveFLM
     from xfda.models.regression.flm import flm as flm
     from xfda.models.regression.scalar_fit import ScalarFLM as ScalarFLM
-    from xfda.models.sir.result import SIR as SIR
     from xfda.models.sir.fit import sir as sir
+    from xfda.models.sir.result import SIR as SIR
     from xfda.models.storage import load as load
     from xfda.models.validation import cross_validate as cross_validate
     from xfda.plot.data import plot_curves as plot_curves

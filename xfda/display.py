@@ -40,11 +40,16 @@ class Summary:
             for place, row in enumerate(rows):
                 tag, extra = ("th", _RULE) if header and not place else ("td", "")
                 styles = (_CELL.format("left" if flush else "right") + extra for flush in left)
-                cells = (f"<{tag} style='{style}'>{escape(cell)}</{tag}>" for cell, style in zip(row, styles, strict=True))
+                cells = (
+                    f"<{tag} style='{style}'>{escape(cell)}</{tag}>" for cell, style in zip(row, styles, strict=True)
+                )
                 body += f"<tr style='background:none'>{''.join(cells)}</tr>"
             return f"<table style='border-collapse:collapse;color:inherit;margin:6px 0;width:auto'>{body}</table>"
 
-        parts = [f"<b>{escape(self.title)}</b>", table([list(fact) for fact in self.facts.items()], [True, True], False)]
+        parts = [
+            f"<b>{escape(self.title)}</b>",
+            table([list(fact) for fact in self.facts.items()], [True, True], False),
+        ]
         parts += [table(*_cells(frame), True) for frame in self.tables]
         parts += [f"<div style='opacity:.75'>{escape(note)}</div>" for note in self.notes]
         return f"<div class='tex2jax_ignore mathjax_ignore'>{''.join(parts)}</div>"

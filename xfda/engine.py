@@ -45,7 +45,9 @@ class Feed:
     @classmethod
     def combining(cls, function: Callable[..., Any], feeds: Sequence[Feed]) -> Feed:
         """A function of what several feeds build."""
-        return cls(partial(_combine, function, _recipes(feeds)), tuple(array for feed in feeds for array in feed.arrays))
+        return cls(
+            partial(_combine, function, _recipes(feeds)), tuple(array for feed in feeds for array in feed.arrays)
+        )
 
 
 def source(keys: Feed, weights: Feed, curves: Sequence[Feed], columns: Sequence[Feed] = ()) -> Source:
@@ -235,7 +237,9 @@ def compute(collection: Any, label: str, started: float | None = None) -> Any:
     client = _client()
     if client is None:
         with _progress(label, started) as show, serial_blas():
-            watcher = Callback(posttask=lambda key, result, graph, state, worker: show(len(state["finished"]), len(graph)))
+            watcher = Callback(
+                posttask=lambda key, result, graph, state, worker: show(len(state["finished"]), len(graph))
+            )
             watchers = [watcher._callback, *Callback.active]
             return dask.compute(collection, callbacks=watchers)[0]
     import distributed

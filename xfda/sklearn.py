@@ -11,7 +11,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, RegressorMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    RegressorMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_is_fitted
 
 from xfda.data.tables import from_wide
@@ -36,7 +42,12 @@ class _Curves(BaseEstimator):  # type: ignore[misc]
                 raise DataError(f"X has {table.shape[1]} columns, but there are {len(times)} times.")
             places = range(len(times))
             table = table.set_axis(places, axis=1).reset_index(drop=True).assign(subject=range(len(table)))
-            ds = from_wide(table, "subject", name="x", times=dict(zip(map(str, places), places if times.hasnans else times, strict=True)))
+            ds = from_wide(
+                table,
+                "subject",
+                name="x",
+                times=dict(zip(map(str, places), places if times.hasnans else times, strict=True)),
+            )
         return ds if y is None else ds.assign(y=(ds.x.dims[0], np.asarray(y)))
 
     def _options(self) -> dict[str, Any]:
@@ -60,7 +71,15 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Curves): 
 class FPCATransformer(_Transformer):
     """Curves to principal component scores. The parameters are those of `xfda.fpca`."""
 
-    def __init__(self, n_components: Any = None, *, times: Any = None, method: str = "auto", basis: Any = None, domain: Any = None) -> None:
+    def __init__(
+        self,
+        n_components: Any = None,
+        *,
+        times: Any = None,
+        method: str = "auto",
+        basis: Any = None,
+        domain: Any = None,
+    ) -> None:
         self.n_components, self.times, self.method, self.basis, self.domain = n_components, times, method, basis, domain
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -73,7 +92,14 @@ class SIRTransformer(_Transformer):
     """Curves to the indices of sliced inverse regression. The parameters are those of `xfda.sir`."""
 
     def __init__(
-        self, n_directions: int | None = None, *, times: Any = None, n_components: Any = None, slices: Any = None, basis: Any = None, domain: Any = None
+        self,
+        n_directions: int | None = None,
+        *,
+        times: Any = None,
+        n_components: Any = None,
+        slices: Any = None,
+        basis: Any = None,
+        domain: Any = None,
     ) -> None:
         self.n_directions, self.times, self.n_components = n_directions, times, n_components
         self.slices, self.basis, self.domain = slices, basis, domain
@@ -88,7 +114,15 @@ class FLMRegressor(RegressorMixin, _Curves):  # type: ignore[misc]
     """A scalar response on one curve. The parameters are those of `xfda.flm`."""
 
     def __init__(
-        self, *, times: Any = None, family: str = "gaussian", link: str | None = None, method: str = "auto", n_components: Any = None, basis: Any = None, domain: Any = None
+        self,
+        *,
+        times: Any = None,
+        family: str = "gaussian",
+        link: str | None = None,
+        method: str = "auto",
+        n_components: Any = None,
+        basis: Any = None,
+        domain: Any = None,
     ) -> None:
         self.times, self.family, self.link, self.method = times, family, link, method
         self.n_components, self.basis, self.domain = n_components, basis, domain
@@ -105,7 +139,14 @@ class FLMClassifier(ClassifierMixin, _Curves):  # type: ignore[misc]
     """Two classes from one curve, by `xfda.flm` with the binomial family."""
 
     def __init__(
-        self, *, times: Any = None, link: str | None = None, method: str = "auto", n_components: Any = None, basis: Any = None, domain: Any = None
+        self,
+        *,
+        times: Any = None,
+        link: str | None = None,
+        method: str = "auto",
+        n_components: Any = None,
+        basis: Any = None,
+        domain: Any = None,
     ) -> None:
         self.times, self.link, self.method = times, link, method
         self.n_components, self.basis, self.domain = n_components, basis, domain
@@ -113,7 +154,9 @@ class FLMClassifier(ClassifierMixin, _Curves):  # type: ignore[misc]
     def fit(self, X: Any, y: Any) -> Self:
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) != 2:
-            raise DataError(f"y has {len(self.classes_)} classes, but a binomial model takes two. Wrap it in OneVsRestClassifier.")
+            raise DataError(
+                f"y has {len(self.classes_)} classes, but a binomial model takes two. Wrap it in OneVsRestClassifier."
+            )
         self.result_ = flm(self._dataset(X, codes), "y ~ x", family="binomial", **self._options())
         return self
 

@@ -43,8 +43,12 @@ class Axis:
         try:
             return self._numbers(times)
         except (TypeError, ValueError, AttributeError) as error:
-            wanted = {"number": "numbers", "date": "dates", "duration": "durations"}.get(self.kind, f"{self.kind} dates")
-            raise DataError(f"Times along {self.name!r} must be {wanted}, but these are {times.dtype} ({error}).") from error
+            wanted = {"number": "numbers", "date": "dates", "duration": "durations"}.get(
+                self.kind, f"{self.kind} dates"
+            )
+            raise DataError(
+                f"Times along {self.name!r} must be {wanted}, but these are {times.dtype} ({error})."
+            ) from error
 
     def _numbers(self, times: Any) -> Floats:
         if self.kind == "number":
@@ -55,14 +59,22 @@ class Axis:
             raise TypeError("a bare number has no unit")
         if self.kind == "date":
             if times.dtype.kind != "M":
-                times = pd.to_datetime(times.ravel(), utc=True, format="ISO8601").tz_localize(None).to_numpy().reshape(times.shape)
+                times = (
+                    pd.to_datetime(times.ravel(), utc=True, format="ISO8601")
+                    .tz_localize(None)
+                    .to_numpy()
+                    .reshape(times.shape)
+                )
             return np.asarray((times - np.datetime64(0, "s")) / _DAY)
         if self.kind == "duration":
             return np.asarray(pd.to_timedelta(times.ravel()).to_numpy().reshape(times.shape) / _DAY)
         import cftime
 
         numbers, known = np.full(times.shape, np.nan), ~pd.isna(times)
-        dates = [xr.date_range(t, periods=1, calendar=self.kind, use_cftime=True)[0] if isinstance(t, str) else t for t in times[known]]
+        dates = [
+            xr.date_range(t, periods=1, calendar=self.kind, use_cftime=True)[0] if isinstance(t, str) else t
+            for t in times[known]
+        ]
         if any(date.calendar != self.kind for date in dates):
             raise TypeError("their calendar differs")
         numbers[known] = cftime.date2num(dates, _EPOCH, self.kind)

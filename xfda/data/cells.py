@@ -72,7 +72,7 @@ def without_fills(name: str, values: Floats) -> Floats:
     if abs(high / _NETCDF_FILL - 1) < 1e-5:
         return without_fills(name, np.where(values == high, np.nan, values))
     for extreme in low, high:
-        if abs(extreme) < 1e19 and not ((_CODES == extreme) | (_CODES.astype(np.float32) == extreme)).any():
+        if abs(extreme) < 1e19 and not ((extreme == _CODES) | (_CODES.astype(np.float32) == extreme)).any():
             continue
         rest = values[(values != extreme) & ~np.isnan(values)]
         factor = 1e8 if abs(extreme) >= 1e19 else 20 if extreme > 0 else 3

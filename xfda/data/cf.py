@@ -21,7 +21,9 @@ from xfda.numerics.arrays import Ints
 _CHUNK_CELLS = 4_000_000
 
 
-def open_dataset(path: str | os.PathLike[str], *, chunks: int | str | dict[str, int] | None = None, **options: Any) -> xr.Dataset:
+def open_dataset(
+    path: str | os.PathLike[str], *, chunks: int | str | dict[str, int] | None = None, **options: Any
+) -> xr.Dataset:
     """Open a NetCDF file or Zarr store of curves, decoding CF ragged arrays to ``(subject, obs)``.
 
     Values outside a variable's ``valid_min``, ``valid_max`` or ``valid_range`` are masked, as CF asks.
@@ -39,7 +41,9 @@ def open_dataset(path: str | os.PathLike[str], *, chunks: int | str | dict[str, 
     except (OSError, ValueError) as error:
         if isinstance(error, FileNotFoundError | PermissionError):
             raise
-        raise DataError(f"{os.fspath(path)!r} cannot be read: it is truncated, damaged or not NetCDF ({error}).") from error
+        raise DataError(
+            f"{os.fspath(path)!r} cannot be read: it is truncated, damaged or not NetCDF ({error})."
+        ) from error
     try:
         _check_length(path, raw)
         ds = _decode(raw, chunks)
@@ -67,7 +71,9 @@ def _check_length(path: str | os.PathLike[str], ds: xr.Dataset) -> None:
         try:
             netcdf_file(path, mmap=True).close()
         except (ValueError, TypeError, IndexError) as error:
-            raise DataError(f"{os.fspath(path)!r} is truncated: it is shorter than its header says. Fetch it again.") from error
+            raise DataError(
+                f"{os.fspath(path)!r} is truncated: it is shorter than its header says. Fetch it again."
+            ) from error
 
 
 def _decode(ds: xr.Dataset, chunks: int | str | dict[str, int] | None) -> xr.Dataset:
@@ -114,12 +120,18 @@ def _valid(ds: xr.Dataset) -> xr.Dataset:
     ds = ds.copy()
     for name, variable in ds.variables.items():
         attrs, encoding = dict(variable.attrs), variable.encoding
-        if variable.dtype.kind != "f" or name in ds.xindexes or not {"valid_range", "valid_min", "valid_max"} & set(attrs):
+        if (
+            variable.dtype.kind != "f"
+            or name in ds.xindexes
+            or not {"valid_range", "valid_min", "valid_max"} & set(attrs)
+        ):
             continue
         limits = np.ravel(attrs.pop("valid_range", [attrs.pop("valid_min", -np.inf), attrs.pop("valid_max", np.inf)]))
         if limits.dtype.kind in "fiu" and limits.size == 2:
             stored = np.dtype(encoding.get("dtype", variable.dtype)).kind
-            own = np.asarray(variable.attrs.get("valid_range", variable.attrs.get("valid_min", variable.attrs.get("valid_max"))))
+            own = np.asarray(
+                variable.attrs.get("valid_range", variable.attrs.get("valid_min", variable.attrs.get("valid_max")))
+            )
             if stored == "f" or own.dtype.kind != "f":  # limits are in the packed units
                 limits = limits * encoding.get("scale_factor", 1) + encoding.get("add_offset", 0)
             low, high = np.sort(limits).astype(variable.dtype)
@@ -143,10 +155,17 @@ def _indexed(ds: xr.Dataset, name: str) -> tuple[str, str, Ints, Ints | None]:
     rows = np.flatnonzero(~np.isnan(index))  # CF lets unused entries be missing
     owner = index[rows].astype(np.int64)
     if outside := np.unique(owner[(owner < 0) | (owner >= ds.sizes[subject])]).tolist():
-        raise DataError(f"{name!r} points to {listing(outside, 3)}, but {subject!r} runs from 0 to {ds.sizes[subject] - 1}.")
+        raise DataError(
+            f"{name!r} points to {listing(outside, 3)}, but {subject!r} runs from 0 to {ds.sizes[subject] - 1}."
+        )
     order = rows[np.argsort(owner, kind="stable")]
     in_place = np.array_equal(order, np.arange(index.size))
-    return subject, str(ds.variables[name].dims[0]), np.bincount(owner, minlength=ds.sizes[subject]), None if in_place else order
+    return (
+        subject,
+        str(ds.variables[name].dims[0]),
+        np.bincount(owner, minlength=ds.sizes[subject]),
+        None if in_place else order,
+    )
 
 
 def _named_dim(ds: xr.Dataset, name: str, attribute: str) -> str:
@@ -166,7 +185,11 @@ def _unpacked(ds: xr.Dataset, subject: str, sample: str, padding: Padding, order
             variables[name] = xr.Variable((subject, obs), padding(values), variable.attrs | {SCHEDULE: schedule})
         elif sample not in variable.dims:
             variables[name] = variable.compute() if padding.subjects_per_chunk is None else variable
-    if dropped := [name for name in ds.data_vars if name not in variables and ds.variables[name].sizes.get(sample) and ds[name].ndim > 1]:
+    if dropped := [
+        name
+        for name in ds.data_vars
+        if name not in variables and ds.variables[name].sizes.get(sample) and ds[name].ndim > 1
+    ]:
         warn(f"{listing(dropped)} have further dimensions besides {sample!r}, and were left out.", DataWarning)
     unpacked = xr.Dataset(variables, attrs=ds.attrs).set_coords([name for name in ds.coords if name in variables])
     unpacked = _with_time(roles.set_axes(unpacked, subject))
@@ -176,7 +199,11 @@ def _unpacked(ds: xr.Dataset, subject: str, sample: str, padding: Padding, order
 
 def _with_time(ds: xr.Dataset) -> xr.Dataset:
     """Make the time a marked coordinate, so that it stays with a variable that is selected."""
-    curves = [str(name) for name, v in ds.data_vars.variables.items() if v.ndim == 2 and not roles.looks_like_time(str(name), v)]
+    curves = [
+        str(name)
+        for name, v in ds.data_vars.variables.items()
+        if v.ndim == 2 and not roles.looks_like_time(str(name), v)
+    ]
     try:
         widest = max(curves, key=lambda name: ds.variables[name].size)
         return roles.set_axes(ds, time=roles.time_name(ds, widest, roles.subject_dims(ds)))
@@ -196,10 +223,14 @@ def _inherit(ds: xr.Dataset, index: str, subject: str) -> xr.Dataset:
 def _labelled(ds: xr.Dataset, subject: str) -> xr.Dataset:
     """Label the subjects by the file's own ids, where those are unique."""
     if subject in ds.indexes and not ds.indexes[subject].is_unique:
-        ds = ds.assign_coords({unused(f"{subject}_id", ds.variables): ds[subject].variable.to_base_variable()}).drop_vars(subject)
+        ds = ds.assign_coords(
+            {unused(f"{subject}_id", ds.variables): ds[subject].variable.to_base_variable()}
+        ).drop_vars(subject)
     elif subject not in ds.indexes or not ds.variables[subject].attrs.keys() - {ROLE}:
         for role in roles.CF_IDS:
-            for variable in (v for v in ds.variables.values() if v.attrs.get("cf_role") == role and v.dims == (subject,)):
+            for variable in (
+                v for v in ds.variables.values() if v.attrs.get("cf_role") == role and v.dims == (subject,)
+            ):
                 labels = xr.DataArray(variable.values).to_series()
                 labels = as_text(labels) if variable.dtype.kind in "OSU" else labels
                 if labels.is_unique and not labels.hasnans:
@@ -233,7 +264,11 @@ def to_ragged(data: roles.Data) -> xr.Dataset:
     sample = unused("obs", [*ragged.variables, *ragged.dims, *cells])
     for name, values in cells.items():
         ragged[name] = sample, values[keep], {k: v for k, v in ds.variables[name].attrs.items() if k != SCHEDULE}
-    ragged[unused("row_size", ragged.variables)] = subject, keep.sum(axis=1, dtype=np.int32), {"sample_dimension": sample}
+    ragged[unused("row_size", ragged.variables)] = (
+        subject,
+        keep.sum(axis=1, dtype=np.int32),
+        {"sample_dimension": sample},
+    )
     vertical = ds.variables[time].attrs.get("axis") == "Z" or "positive" in ds.variables[time].attrs
     feature, role = ("profile", "profile_id") if vertical else ("timeSeries", "timeseries_id")
     ragged = roles.set_axes(ragged.set_coords([name for name in cells if name in ds.coords or name == time]), subject)

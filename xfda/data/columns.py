@@ -116,9 +116,14 @@ def _readings(text: pd.Index[Any]) -> list[pd.DatetimeIndex]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         guesses = {guess_datetime_format(entry, dayfirst=first) for entry in text[:50] for first in (False, True)}
-        formats = {guess for guess in guesses if guess} | {mark.join([*order, "%y"]) for order in (("%d", "%m"), ("%m", "%d")) for mark in "/.-"}
+        formats = {guess for guess in guesses if guess} | {
+            mark.join([*order, "%y"]) for order in (("%d", "%m"), ("%m", "%d")) for mark in "/.-"
+        }
         readings = [pd.to_datetime(text, format=one, errors="coerce", utc=True) for one in sorted(formats)]
         if all(reading.hasnans for reading in readings):  # several spellings in one column
             dated = text.where(text.str.count(r"\d+") >= 2)
-            readings += [pd.to_datetime(dated, format="mixed", dayfirst=first, errors="coerce", utc=True) for first in (False, True)]
+            readings += [
+                pd.to_datetime(dated, format="mixed", dayfirst=first, errors="coerce", utc=True)
+                for first in (False, True)
+            ]
     return readings

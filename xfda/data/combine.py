@@ -35,7 +35,9 @@ def concat(datasets: Iterable[roles.Data], *, keys: Sequence[Any] | None = None)
     for time in dict.fromkeys(time for part in parts for time in part.dims):
         _harmonise([part for part in parts if time in part.dims], time)
     if len({frozenset(part.dims) for part in parts}) > 1:
-        raise DataError(f"The Datasets' times are called {listing(t for p in parts for t in p.dims)}. Rename them alike.")
+        raise DataError(
+            f"The Datasets' times are called {listing(t for p in parts for t in p.dims)}. Rename them alike."
+        )
     labels = [part.ds.get_index(subject) for part in parts]
     if keys is not None and len(keys) != len(parts):
         raise DataError(f"There are {len(parts)} Datasets but {len(keys)} keys.")
@@ -51,13 +53,21 @@ def concat(datasets: Iterable[roles.Data], *, keys: Sequence[Any] | None = None)
             "subjects, pass keys= to tell them apart; if the same, join them with xfda.merge."
         )
     own = [part.own().drop_vars(subject, errors="ignore") for part in parts]
-    joined = xr.concat(own, subject, data_vars="all", coords="minimal", compat="override", join="outer", combine_attrs="drop_conflicts")
+    joined = xr.concat(
+        own, subject, data_vars="all", coords="minimal", compat="override", join="outer", combine_attrs="drop_conflicts"
+    )
     joined = joined.assign_coords({subject: ids.to_numpy()})
     for name, variable in parts[0].ds.variables.items():
-        if subject not in variable.dims and name not in joined.variables and all(variable.equals(p.ds.variables.get(name)) for p in parts):
+        if (
+            subject not in variable.dims
+            and name not in joined.variables
+            and all(variable.equals(p.ds.variables.get(name)) for p in parts)
+        ):
             joined[name] = variable
     if keys is not None or isinstance(ids, pd.RangeIndex):
-        source = np.repeat(np.arange(len(parts)) if keys is None else np.asarray(keys), [len(index) for index in labels])
+        source = np.repeat(
+            np.arange(len(parts)) if keys is None else np.asarray(keys), [len(index) for index in labels]
+        )
         joined = joined.assign_coords({unused("source", joined.variables): (subject, source)})
     return roles.set_axes(joined, subject, list(parts[0].dims))
 
@@ -73,7 +83,9 @@ def merge(datasets: Iterable[roles.Data]) -> xr.Dataset:
     kinds = {part.ds.get_index(subject).dtype.kind in "iuf" for part in parts}
     if len(kinds) > 1:
         raise DataError(f"The ids in {subject!r} are numbers in one Dataset and text in another. Give them one type.")
-    aligned = xr.align(*(part.ds for part in parts), join="outer", exclude={d for p in parts for d in p.ds.dims} - {subject})
+    aligned = xr.align(
+        *(part.ds for part in parts), join="outer", exclude={d for p in parts for d in p.ds.dims} - {subject}
+    )
     for part, ds in zip(parts, aligned, strict=True):
         part.ds = ds
     pieces = [part.ds.drop_dims(list(part.dims.values())) for part in parts]
@@ -82,7 +94,10 @@ def merge(datasets: Iterable[roles.Data]) -> xr.Dataset:
         sharing = [part for part in parts if time in part.dims]
         _harmonise(sharing, time, overlap=True)
         dim = sharing[0].dims[time]
-        along = [part.ds.drop_vars([k for k, v in part.ds.variables.items() if dim not in v.dims and k != subject]) for part in sharing]
+        along = [
+            part.ds.drop_vars([k for k, v in part.ds.variables.items() if dim not in v.dims and k != subject])
+            for part in sharing
+        ]
         if dim != time:
             along = [_side_by_side(along, dim, time)]
             taken = [d for piece in pieces for d in piece.dims]
@@ -104,7 +119,11 @@ class _Part:
     def own(self) -> xr.Dataset:
         """What belongs to single subjects, and the times."""
         allowed = {self.subject, *self.dims.values()}
-        keep = [k for k, v in self.ds.variables.items() if self.subject in v.dims and set(v.dims) <= allowed or k in allowed]
+        keep = [
+            k
+            for k, v in self.ds.variables.items()
+            if (self.subject in v.dims and set(v.dims) <= allowed) or k in allowed
+        ]
         return self.ds.drop_vars([name for name in self.ds.variables if name not in keep])
 
 
@@ -115,13 +134,17 @@ def _parts(datasets: Iterable[roles.Data]) -> list[_Part]:
         ds = roles.with_subject_dims(roles.as_dataset(data))
         subjects, times = roles.curve_axes(ds)
         if len(subjects) > 1:
-            raise DataError(f"Subjects here are a map over {listing(subjects)}. Join maps with xarray's own concat or merge.")
+            raise DataError(
+                f"Subjects here are a map over {listing(subjects)}. Join maps with xarray's own concat or merge."
+            )
         ds = roles.set_axes(ds, subjects, list(dict.fromkeys(times.values()))).drop_encoding()
         dims = {time: str(roles.along(ds, time, subjects)) for time in times.values()}
         for name in times:
             variable = ds.variables[name]
             for mask in roles.masks(ds, variable.dims):
-                variable = variable.where(mask == 1, blank(variable.dtype)[1] if variable.dtype.kind in "US" else np.nan)
+                variable = variable.where(
+                    mask == 1, blank(variable.dtype)[1] if variable.dtype.kind in "US" else np.nan
+                )
             ds[name] = variable.dims, variable.data, ds.variables[name].attrs
         for variable in ds.variables.values():
             variable.attrs.pop(SCHEDULE, None)
@@ -131,10 +154,16 @@ def _parts(datasets: Iterable[roles.Data]) -> list[_Part]:
     if not parts:
         raise DataError("There are no Datasets to join.")
     for name in dict.fromkeys(name for part in parts for name in part.ds.data_vars):
-        units = {str(part.ds[name].attrs["units"]) for part in parts if name in part.ds and "units" in part.ds[name].attrs}
-        if len(units) > 1 and any(name in roles.curve_axes(part.ds)[1] and part.ds[name].dtype.kind == "f" for part in parts):
+        units = {
+            str(part.ds[name].attrs["units"]) for part in parts if name in part.ds and "units" in part.ds[name].attrs
+        }
+        if len(units) > 1 and any(
+            name in roles.curve_axes(part.ds)[1] and part.ds[name].dtype.kind == "f" for part in parts
+        ):
             if len({unit.lower().replace("_", " ") for unit in units}) > 1:
-                raise DataError(f"{name!r} has the units {listing(sorted(units))} in different Datasets. Convert it to one of them.")
+                raise DataError(
+                    f"{name!r} has the units {listing(sorted(units))} in different Datasets. Convert it to one of them."
+                )
     return parts
 
 
@@ -147,14 +176,20 @@ def _harmonise(parts: list[_Part], time: str, overlap: bool = False) -> None:
     if len(grids) == len(parts) and (overlap or len(grids[0].append(grids[1:]).unique()) <= 2 * max(map(len, grids))):
         return
     ragged = [part.dims[time] for part in parts if part.dims[time] != time]
-    dim = ragged[0] if ragged else unused("obs", [name for part in parts for name in (*part.ds.variables, *part.ds.dims)])
+    dim = (
+        ragged[0] if ragged else unused("obs", [name for part in parts for name in (*part.ds.variables, *part.ds.dims)])
+    )
     for part in parts:
         old, ds = part.dims[time], part.ds
-        times = ds.variables[time].to_base_variable().set_dims({part.subject: ds.sizes[part.subject], old: ds.sizes[old]})
+        times = (
+            ds.variables[time].to_base_variable().set_dims({part.subject: ds.sizes[part.subject], old: ds.sizes[old]})
+        )
         ds = ds.drop_vars([time, old], errors="ignore")
         ds = ds if old == dim else ds.rename_dims({old: dim})
         obs = dim, np.arange(ds.sizes[dim]), {ROLE: "obs"}
-        part.ds = ds.assign_coords({dim: obs, time: ((part.subject, dim), times.transpose(part.subject, old).data, times.attrs)})
+        part.ds = ds.assign_coords(
+            {dim: obs, time: ((part.subject, dim), times.transpose(part.subject, old).data, times.attrs)}
+        )
         part.dims[time] = dim
 
 
@@ -163,5 +198,7 @@ def _side_by_side(datasets: list[xr.Dataset], dim: str, time: str) -> xr.Dataset
     if all(ds.variables[time].equals(datasets[0].variables[time]) for ds in datasets[1:]):
         return xr.merge(datasets, join="exact", compat="no_conflicts", combine_attrs="drop_conflicts")
     loose = [ds.reset_coords().drop_vars(dim) for ds in datasets]
-    joined = xr.concat(loose, dim, data_vars="all", coords="minimal", compat="override", join="exact", combine_attrs="drop_conflicts")
+    joined = xr.concat(
+        loose, dim, data_vars="all", coords="minimal", compat="override", join="exact", combine_attrs="drop_conflicts"
+    )
     return joined.set_coords(time).assign_coords({dim: (dim, np.arange(joined.sizes[dim]), {ROLE: "obs"})})

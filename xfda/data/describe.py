@@ -6,8 +6,8 @@ import pandas as pd
 import xarray as xr
 
 from xfda.data import roles
-from xfda.data.panel import Panel
 from xfda.data.names import listing
+from xfda.data.panel import Panel
 from xfda.data.scalars import is_scalar
 from xfda.display import MOST_ROWS, Summary, number
 from xfda.engine import is_chunked
@@ -24,8 +24,13 @@ def describe(data: roles.Data) -> Summary:
         return Summary("xfda: axes not recognised", {}, notes=[str(error)])
     broadcast = [name for name in times if not is_chunked(ds.variables[name].data) and is_scalar(ds, name, subjects)]
     curves = [name for name in times if name not in broadcast]
-    scalars = [str(name) for name, v in ds.data_vars.variables.items() if v.ndim and set(v.dims) <= set(subjects)] + broadcast
-    facts = {"subjects": " x ".join(f"{ds.sizes[dim]:,} along {dim!r}" for dim in subjects), "scalars": listing(scalars, 12)}
+    scalars = [
+        str(name) for name, v in ds.data_vars.variables.items() if v.ndim and set(v.dims) <= set(subjects)
+    ] + broadcast
+    facts = {
+        "subjects": " x ".join(f"{ds.sizes[dim]:,} along {dim!r}" for dim in subjects),
+        "scalars": listing(scalars, 12),
+    }
     rows = {name: _curve_row(ds, name, times[name]) for name in curves[:MOST_ROWS]}
     table = pd.DataFrame.from_dict(rows, orient="index").fillna("").rename_axis("curve")
     more = [f"... and the curves {listing(curves[MOST_ROWS:])}"] * (len(curves) > MOST_ROWS)

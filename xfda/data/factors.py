@@ -35,8 +35,12 @@ class Factor:
         codes, distinct = pd.factorize(values)
         places = {key: place for place, key in enumerate(_keys(self.labels))}
         keys = _keys(distinct)
-        if strict and (unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]):
-            raise DataError(f"{self.name!r} has the level {listing(unseen, 3)}, which is not among those fitted: {listing(self.labels)}.")
+        if strict and (
+            unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]
+        ):
+            raise DataError(
+                f"{self.name!r} has the level {listing(unseen, 3)}, which is not among those fitted: {listing(self.labels)}."
+            )
         found: Floats = np.array([*(places.get(key, np.nan) for key in keys), np.nan])[codes]
         return found
 
@@ -70,10 +74,14 @@ def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
     by_key: dict[str, Any] = {}
     for key, label in zip(_keys(labels), labels, strict=True):
         if key in by_key and len(key) == 1:
-            raise DataError(f"{name!r} has the levels {by_key[key]!r} and {label!r}. If they differ, give them longer names; if not, one.")
+            raise DataError(
+                f"{name!r} has the levels {by_key[key]!r} and {label!r}. If they differ, give them longer names; if not, one."
+            )
         by_key.setdefault(key, label)
     if len(by_key) > most:
-        raise DataError(f"{name!r} has {len(by_key):,} different values, but a grouping may have at most {most}. Bin or pool them.")
+        raise DataError(
+            f"{name!r} has {len(by_key):,} different values, but a grouping may have at most {most}. Bin or pool them."
+        )
     return Factor(name, tuple(by_key.values()))
 
 
@@ -88,7 +96,9 @@ def is_factor(panel: Panel, name: str, values: Any = None) -> bool:
     numbers = pd.to_numeric(found, errors="coerce").notna()
     if numbers.all():
         return bool(found.str.match(r"0\d").any())
-    nearly = numbers | found.str.fullmatch(SEPARATED) | found.str.fullmatch(r"[<>≤≥~]=?\s*[+-]?[\d.,]+|[+-]?[\d.,]+\s*%")
+    nearly = (
+        numbers | found.str.fullmatch(SEPARATED) | found.str.fullmatch(r"[<>≤≥~]=?\s*[+-]?[\d.,]+|[+-]?[\d.,]+\s*%")
+    )
     if nearly.mean() >= 0.5:
         error = not_numbers(name, str(found[~numbers].iloc[0]))
         raise DataError(f"{error} If the entries are groups, write C({name}) or make the column categorical.")

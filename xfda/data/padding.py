@@ -87,5 +87,7 @@ def fingerprint(*arrays: Any) -> str:
     """Tells one table's times from another's."""
     total = 0
     for array in arrays:
-        total = zlib.crc32(np.ascontiguousarray(array.astype(str) if array.dtype == object else array).view(np.uint8), total)
+        total = zlib.crc32(
+            np.ascontiguousarray(array.astype(str) if array.dtype == object else array).view(np.uint8), total
+        )
     return f"{total:08x}"

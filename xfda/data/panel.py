@@ -105,15 +105,23 @@ class Panel:
     def cells(self, variable: Variable) -> tuple[xr.DataArray, xr.DataArray]:
         """A curve's values as floats in the data's own layout, subjects first and masks applied; and its times."""
         name = self.find(variable.name)
-        time = self.ds[roles.time_name(self.ds, name, self.subjects.dims, variable.axis.name if variable.axis else None)]
+        time = self.ds[
+            roles.time_name(self.ds, name, self.subjects.dims, variable.axis.name if variable.axis else None)
+        ]
         (dim,) = set(time.dims) - set(self.subjects.dims)
-        values = xr.apply_ufunc(partial(as_floats, name), self.decoded(name), dask="parallelized", output_dtypes=[float])
+        values = xr.apply_ufunc(
+            partial(as_floats, name), self.decoded(name), dask="parallelized", output_dtypes=[float]
+        )
         for mask in roles.masks(self.ds, [*self.subjects.dims, dim]):
             values = values.where(mask == 1)
         values = values.where(time.variable.notnull()).transpose(*self.subjects.dims, dim)
         times = xr.Variable(time.dims, time.data, time.attrs | {roles.ROLE: "time"}).transpose(..., dim)
-        coords = self.subjects.coords.assign({key: self.ds.variables[key] for key in {dim} & set(self.ds.indexes)} | {time.name: times})
-        return xr.DataArray(np.log(values.data) if variable.log else values.data, coords, values.dims, variable.label), time
+        coords = self.subjects.coords.assign(
+            {key: self.ds.variables[key] for key in {dim} & set(self.ds.indexes)} | {time.name: times}
+        )
+        return xr.DataArray(
+            np.log(values.data) if variable.log else values.data, coords, values.dims, variable.label
+        ), time
 
     def column(self, name: str) -> Any:
         """A scalar's values, one a subject, of whatever type."""
@@ -134,7 +142,9 @@ class Panel:
         if isinstance(weights, str):
             return Feed(partial(_weights, weights), (self.column(weights),))
         if not isinstance(weights, xr.DataArray) or not set(weights.dims) <= set(self.subjects.dims):
-            raise DataError(f"weights must be a variable's name, or a DataArray over the subjects {self.subjects.dims}.")
+            raise DataError(
+                f"weights must be a variable's name, or a DataArray over the subjects {self.subjects.dims}."
+            )
         return Feed(partial(_weights, "weights"), (self.subjects.rows(self.aligned(weights, "weights")),))
 
     def source(self, readings: Sequence[Reading], weights: Feed | None = None, columns: Sequence[Feed] = ()) -> Source:
@@ -143,16 +153,22 @@ class Panel:
     def few(self, labels: Any = None, count: int = 6) -> xr.Dataset:
         """The subjects with these labels, or the first few, in memory."""
         if self.subjects.is_map:
-            raise DataError(f"Subjects here are a map over {listing(self.subjects.dims)}. Stack them, and select some first.")
+            raise DataError(
+                f"Subjects here are a map over {listing(self.subjects.dims)}. Stack them, and select some first."
+            )
         (dim,) = self.subjects.dims
         try:
-            return (self.ds.isel({dim: slice(count)}) if labels is None else self.ds.sel({dim: np.atleast_1d(labels)})).compute()
+            return (
+                self.ds.isel({dim: slice(count)}) if labels is None else self.ds.sel({dim: np.atleast_1d(labels)})
+            ).compute()
         except KeyError as error:
             raise DataError(f"Some of the subjects {labels!r} are not along {dim!r}.") from error
 
     def _described(self, name: str, axis: Axis | None) -> Variable:
         attrs = self.ds.variables[name].attrs
-        return Variable(name, str(attrs.get("long_name", name)), str(attrs["units"]) if "units" in attrs else None, axis)
+        return Variable(
+            name, str(attrs.get("long_name", name)), str(attrs["units"]) if "units" in attrs else None, axis
+        )
 
 
 def _only_curve(ds: xr.Dataset) -> str:
@@ -172,7 +188,9 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
 
 def _logarithm(name: str, curves: Curves) -> Curves:
     if (curves.value <= 0).any():
-        raise DataError(f"log({name}) needs positive values, but {name!r} holds {np.nanmin(curves.value):g}. Shift it or mask those.")
+        raise DataError(
+            f"log({name}) needs positive values, but {name!r} holds {np.nanmin(curves.value):g}. Shift it or mask those."
+        )
     return replace(curves, value=np.log(curves.value))
 
 

@@ -26,7 +26,9 @@ def from_partitions(table: Any, subject: str, time: str, kinds: Mapping[str, str
     import dask.array as da
 
     if table[time].dtype.kind not in "fiumM":
-        raise DataError(f"{time!r} is {table[time].dtype}, but a partitioned table needs numbers, dates or durations. Convert it first.")
+        raise DataError(
+            f"{time!r} is {table[time].dtype}, but a partitioned table needs numbers, dates or durations. Convert it first."
+        )
     parts = _whole_subjects(table, subject)
     outlines = engine.compute([dask.delayed(_outline)(part, subject, time) for part in parts], "reading")
     parts, outlines = zip(*((p, o) for p, o in zip(parts, outlines, strict=True) if o), strict=True)
@@ -35,7 +37,9 @@ def from_partitions(table: Any, subject: str, time: str, kinds: Mapping[str, str
     names = list(outlines[0].repeats)
     guesses = {name: "scalar" if max(o.repeats[name] for o in outlines) == 1 else "curve" for name in names}
     scalars = [name for name in names if kinds.get(name, guesses[name]) == "scalar"]
-    labels, counts = (np.concatenate([getattr(outline, field) for outline in outlines]) for field in ("labels", "counts"))
+    labels, counts = (
+        np.concatenate([getattr(outline, field) for outline in outlines]) for field in ("labels", "counts")
+    )
     padding, obs = Padding(counts), unused("obs", table.columns)
     built = [dask.delayed(_arrays)(part, subject, time, scalars, padding.width) for part in parts]
 
@@ -48,7 +52,11 @@ def from_partitions(table: Any, subject: str, time: str, kinds: Mapping[str, str
         attrs = {ROLE: role, SCHEDULE: fingerprint(counts)} if shape else {ROLE: role} if role else {}
         return xr.Variable((subject, obs)[: 1 + len(shape)], da.concatenate(chunks), attrs)
 
-    coords = {subject: xr.Variable(subject, labels, {ROLE: "subject"}), obs: padding.obs(obs), time: variable(time, "time")}
+    coords = {
+        subject: xr.Variable(subject, labels, {ROLE: "subject"}),
+        obs: padding.obs(obs),
+        time: variable(time, "time"),
+    }
     return xr.Dataset({name: variable(name, kinds.get(name) if name in scalars else "curve") for name in names}, coords)
 
 
@@ -59,7 +67,9 @@ def _whole_subjects(table: Any, subject: str) -> list[Any]:
     table = table.dropna(how="all")
     if isinstance(table[subject].dtype, pd.CategoricalDtype):
         table = table.astype({subject: table[subject].cat.categories.dtype if table[subject].cat.known else str})
-    ranges = engine.compute([dask.delayed(_id_range)(part, subject) for part in table[[subject]].to_delayed()], "reading")
+    ranges = engine.compute(
+        [dask.delayed(_id_range)(part, subject) for part in table[[subject]].to_delayed()], "reading"
+    )
     filled = [place for place, found in enumerate(ranges) if found]
     if not filled:
         raise DataError("The table has no rows with data.")
@@ -78,7 +88,9 @@ def _whole_subjects(table: Any, subject: str) -> list[Any]:
 
 def _id_range(part: pd.DataFrame, subject: str) -> tuple[Any, ...]:
     if part[subject].hasnans:
-        raise DataError(f"{part[subject].isna().sum()} or more rows have values but no {subject!r}. Drop them, or give them ids.")
+        raise DataError(
+            f"{part[subject].isna().sum()} or more rows have values but no {subject!r}. Drop them, or give them ids."
+        )
     return (part[subject].min(), part[subject].max()) if len(part) else ()
 
 
@@ -119,7 +131,10 @@ def _arrays(part: pd.DataFrame, subject: str, time: str, scalars: list[str], wid
     part, owner, labels = by_subject(part, subject)
     read = {name: _values(part[name]) for name in part.columns.drop(subject)}
     timed = np.flatnonzero(~pd.isna(read[time]))
-    rows, counts = timed[np.lexsort((read[time][timed], owner[timed]))], np.bincount(owner[timed], minlength=len(labels))
+    rows, counts = (
+        timed[np.lexsort((read[time][timed], owner[timed]))],
+        np.bincount(owner[timed], minlength=len(labels)),
+    )
     return {
         name: scalar_values(name, values, owner, labels) if name in scalars else pad(values[rows], counts, width)
         for name, values in read.items()

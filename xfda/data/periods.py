@@ -35,7 +35,10 @@ def window(data: SameData, start: Any = None, end: Any = None, *, time: str | No
     time = axes[0] if time is None else find(time, axes, "time")
     coordinate, dim = ds.variables[time], roles.along(ds, time, subjects)
     axis = Axis.of(time, coordinate)
-    low, high = (default if bound is None else float(axis.numbers([bound])[0]) for bound, default in ((start, -np.inf), (end, np.inf)))
+    low, high = (
+        default if bound is None else float(axis.numbers([bound])[0])
+        for bound, default in ((start, -np.inf), (end, np.inf))
+    )
     if isinstance(end, str) and axis.kind == "date":  # as in pandas, "2007" reaches to the end of that year
         high = float(axis.numbers([pd.Period(end).end_time.floor("us")])[0])
     if coordinate.dtype == np.float32:
@@ -83,22 +86,34 @@ def fold(data: SameData, period: Literal["year", "day"], *, time: str | None = N
         pairs, owner = np.unique(owners.values * len(periods) + owner, return_inverse=True)
         parent, subject = owners.attrs["dim"], unused("subject", ds.variables)
         ds = ds.drop_vars("_owner").isel({parent: xr.Variable(subject, pairs // len(periods))})
-        coords = {subject: (subject, np.arange(len(pairs)), {ROLE: "subject"}), period: (subject, periods[pairs % len(periods)])}
+        coords = {
+            subject: (subject, np.arange(len(pairs)), {ROLE: "subject"}),
+            period: (subject, periods[pairs % len(periods)]),
+        }
         ds.variables[parent].attrs.pop(ROLE, None)
     index, axis = _cells(owner, position, subject, name)
     coords |= axis
     folded = ds.drop_dims(dim)
     for key, variable in ds.data_vars.variables.items():
-        if dim in variable.dims and key != time and key != ds[time].attrs.get("bounds") and variable.dtype.kind in "fiub":
+        if (
+            dim in variable.dims
+            and key != time
+            and key != ds[time].attrs.get("bounds")
+            and variable.dtype.kind in "fiub"
+        ):
             taken = variable.isel({dim: index.clip(0)}).where(index >= 0, blank(variable.dtype)[1])
             folded[key] = taken.dims, taken.data, {k: v for k, v in variable.attrs.items() if k != roles.SCHEDULE}
     folded = folded.assign_coords(coords)
-    widest = max(folded.data_vars.variables.values(), key=lambda variable: (set(index.dims) <= set(variable.dims), variable.size))
+    widest = max(
+        folded.data_vars.variables.values(), key=lambda variable: (set(index.dims) <= set(variable.dims), variable.size)
+    )
     return roles.like(data, roles.set_axes(folded, [str(d) for d in widest.dims if d != index.dims[1]], name))
 
 
 def _dates_name(ds: xr.Dataset) -> str:
-    dated = [str(k) for k, v in ds.variables.items() if v.ndim and Axis.of(str(k), v).kind not in ("number", "duration")]
+    dated = [
+        str(k) for k, v in ds.variables.items() if v.ndim and Axis.of(str(k), v).kind not in ("number", "duration")
+    ]
     for candidates in [k for k in dated if k in roles.marked(ds, "time")], [k for k in dated if k in ds.dims], dated:
         if len(candidates) == 1:
             return candidates[0]
@@ -145,4 +160,7 @@ def _cells(owner: Ints, position: Floats, subject: str, name: str) -> tuple[xr.V
         return xr.Variable((subject, name), index.reshape(-1, len(grid))), {name: (name, grid, attrs)}
     order, padding = np.argsort(cell, kind="stable"), Padding(np.bincount(owner))
     index = np.nan_to_num(np.asarray(padding(order)), nan=-1).astype(int)
-    return xr.Variable((subject, "obs"), index), {name: ((subject, "obs"), padding(position[order]), attrs), "obs": padding.obs("obs")}
+    return xr.Variable((subject, "obs"), index), {
+        name: ((subject, "obs"), padding(position[order]), attrs),
+        "obs": padding.obs("obs"),
+    }

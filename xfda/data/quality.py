@@ -53,9 +53,15 @@ def qc(ds: xr.Dataset, good: Sequence[int | str] = (1, 2), *, verbose: bool = Tr
 
 
 def _flags(ds: xr.Dataset, name: str) -> xr.Variable | None:
-    named = [key for key in ds.variables if str(key).lower() in (f"{name.lower()}_qc", f"{name.lower()}_quality_control")]
-    listed = [key for key in str(ds.variables[name].attrs.get("ancillary_variables", "")).split() if key in ds.variables]
-    flagged = [key for key in listed if "flag" in str(ds[key].attrs.get("standard_name", "")) or "flag_values" in ds[key].attrs]
+    named = [
+        key for key in ds.variables if str(key).lower() in (f"{name.lower()}_qc", f"{name.lower()}_quality_control")
+    ]
+    listed = [
+        key for key in str(ds.variables[name].attrs.get("ancillary_variables", "")).split() if key in ds.variables
+    ]
+    flagged = [
+        key for key in listed if "flag" in str(ds[key].attrs.get("standard_name", "")) or "flag_values" in ds[key].attrs
+    ]
     return next((ds.variables[key] for key in named + flagged if set(ds[key].dims) <= set(ds[name].dims)), None)
 
 

@@ -21,7 +21,21 @@ Data = xr.Dataset | xr.DataArray
 SameData = TypeVar("SameData", xr.Dataset, xr.DataArray)
 
 _SUBJECTS = {"subject", "id", "sample", "patient", "profile", "n_prof", "station", "trajectory", "curve", "cast"}
-_TIMES = {"time", "t", "date", "day", "month", "year", "age", "depth", "z", "pres", "pressure", "wavelength", "wavenumber"}
+_TIMES = {
+    "time",
+    "t",
+    "date",
+    "day",
+    "month",
+    "year",
+    "age",
+    "depth",
+    "z",
+    "pres",
+    "pressure",
+    "wavelength",
+    "wavenumber",
+}
 _COUNTERS = {"obs", "observation", "n_levels", "index"}
 CF_IDS = "profile_id", "timeseries_id", "trajectory_id"
 
@@ -67,14 +81,18 @@ def set_axes(
     for name in several(subject):
         name = promote(name, "subject")
         if ds[name].ndim > 1:
-            raise DataError(f"{name!r} has dimensions {ds[name].dims}, so it cannot label subjects. Name their dimension.")
+            raise DataError(
+                f"{name!r} has dimensions {ds[name].dims}, so it cannot label subjects. Name their dimension."
+            )
         if ds[name].ndim and name not in ds.dims:
             ds = ds.swap_dims({ds[name].dims[0]: name})
     for name in several(time):
         name = promote(name, "time")
         along = set(ds[name].dims) - set(subject_dims(ds))
         if len(along) != 1:
-            raise DataError(f"{name!r} has dimensions {ds[name].dims}, but a time needs exactly one besides the subjects'.")
+            raise DataError(
+                f"{name!r} has dimensions {ds[name].dims}, but a time needs exactly one besides the subjects'."
+            )
         for old in marked(ds, "time"):
             if old != name and along <= set(ds[old].dims):
                 mark(old, None)
@@ -90,7 +108,9 @@ def as_dataset(data: Data) -> xr.Dataset:
     if isinstance(data, xr.DataArray):
         return data.to_dataset(name=_own_name(data))
     if not isinstance(data, xr.Dataset):
-        raise TypeError(f"Expected an xarray Dataset or DataArray, not {type(data).__name__}. Use xfda.from_dataframe for a table.")
+        raise TypeError(
+            f"Expected an xarray Dataset or DataArray, not {type(data).__name__}. Use xfda.from_dataframe for a table."
+        )
     return data
 
 
@@ -123,14 +143,22 @@ def subject_dims(ds: xr.Dataset, name: str | None = None, hint: Sequence[str] = 
     """The dimensions that run over subjects, among those of the variable `name` if one is given."""
     variables = ds.variables
     dims = [str(dim) for dim in (ds.dims if name is None else variables[name].dims)]
-    labels = list(dict.fromkeys(str(variables[label].dims[0]) for label in marked(ds, "subject") if variables[label].ndim))
+    labels = list(
+        dict.fromkeys(str(variables[label].dims[0]) for label in marked(ds, "subject") if variables[label].ndim)
+    )
     for known in labels, hint:
         if known and set(known) <= set(dims):
             return tuple(known)
     if labels:
-        raise DataError(f"{name!r} has dimensions {tuple(dims)}, which do not include the subjects ({listing(labels)}).")
+        raise DataError(
+            f"{name!r} has dimensions {tuple(dims)}, which do not include the subjects ({listing(labels)})."
+        )
     by_id = [
-        [str(v.dims[0]) for v in variables.values() if v.attrs.get("cf_role") == role and v.ndim == 1 and v.dims[0] in dims]
+        [
+            str(v.dims[0])
+            for v in variables.values()
+            if v.attrs.get("cf_role") == role and v.ndim == 1 and v.dims[0] in dims
+        ]
         for role in CF_IDS
     ]
     timed = [dim for dim in dims if is_time_dim(ds, dim)]
@@ -156,7 +184,9 @@ def is_time_dim(ds: xr.Dataset, dim: str) -> bool:
     if dim.lower() in _TIMES | _COUNTERS:
         return True
     own = ds.variables.get(dim)
-    if own is not None and (own.attrs.get("axis") in ("T", "Z") or own.attrs.get(ROLE) == "obs" or own.dtype.kind in "mM"):
+    if own is not None and (
+        own.attrs.get("axis") in ("T", "Z") or own.attrs.get(ROLE) == "obs" or own.dtype.kind in "mM"
+    ):
         return True
     return any(ds.variables[name].dims == (dim,) for name in marked(ds, "time"))
 
@@ -178,7 +208,9 @@ def time_name(ds: xr.Dataset, name: str, subjects: Sequence[str], hint: str | No
     if dim is None:
         times = [hint] if hint in ds.variables else marked(ds, "time")
         if len(times) != 1 or ds.variables[name].attrs.get(ROLE) == "scalar" or along(ds, times[0], subjects) is None:
-            raise DataError(f"{name!r} has one value a subject, but this needs a curve: a variable that also runs along time.")
+            raise DataError(
+                f"{name!r} has one value a subject, but this needs a curve: a variable that also runs along time."
+            )
         return times[0]
     found = _time_along(ds, dim, name, subjects, hint)
     own, times = ds.variables[name].attrs.get(SCHEDULE), ds.variables[found].attrs.get(SCHEDULE)

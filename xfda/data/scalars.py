@@ -40,7 +40,9 @@ def collapsed(ds: xr.Dataset, name: str, subjects: Sequence[str]) -> xr.Variable
 
     def first(values: Any) -> Any:
         if (_repeats(values) == 2).any():
-            raise DataError(f"{name!r} changes within a subject, but is needed as a scalar. Reduce it to one value each.")
+            raise DataError(
+                f"{name!r} changes within a subject, but is needed as a scalar. Reduce it to one value each."
+            )
         return _first(values)
 
     return _by_subject(first, variable, dim, variable.dtype)
@@ -53,7 +55,12 @@ def is_missing(values: Any) -> Any:
 def _by_subject(function: Any, variable: xr.Variable, dim: str, dtype: Any) -> xr.Variable:
     options = {"allow_rechunk": True}
     result: xr.Variable = xr.apply_ufunc(
-        function, variable, input_core_dims=[[dim]], dask="parallelized", output_dtypes=[dtype], dask_gufunc_kwargs=options
+        function,
+        variable,
+        input_core_dims=[[dim]],
+        dask="parallelized",
+        output_dtypes=[dtype],
+        dask_gufunc_kwargs=options,
     )
     return result
 

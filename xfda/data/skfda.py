@@ -33,7 +33,9 @@ def from_skfda(curves: Any, *, at: Any = None) -> xr.Dataset:
         raise DataError(f"These functions have {curves.dim_domain} arguments, but a curve has one.")
     time, labels, names = curves.argument_names[0] or "time", list(curves.sample_names), curves.coordinate_names
     if isinstance(curves, skfda.FDataBasis):
-        curves = curves.to_grid(np.linspace(*curves.domain_range[0], max(101, 5 * curves.n_basis)) if at is None else at)
+        curves = curves.to_grid(
+            np.linspace(*curves.domain_range[0], max(101, 5 * curves.n_basis)) if at is None else at
+        )
     if None in labels or len(set(labels)) < len(labels):
         labels = list(range(len(labels)))
     coords: dict[str, Any] = {"subject": ("subject", labels, {ROLE: "subject"})}
@@ -67,7 +69,9 @@ def to_skfda(data: roles.Data, variable: str | None = None) -> Any:
         return skfda.FDataGrid(curves.value, curves.time, **names)
     points = curves.points
     domain = points.time.min(), points.time.max()
-    return FDataIrregular(points.offsets[:-1], points.time[:, None], points.value[:, None], domain_range=domain, **names)
+    return FDataIrregular(
+        points.offsets[:-1], points.time[:, None], points.value[:, None], domain_range=domain, **names
+    )
 
 
 def to_fdatabasis(basis: Basis, coefficients: Floats, panel: Panel, name: str, axis: Any) -> Any:
@@ -76,14 +80,20 @@ def to_fdatabasis(basis: Basis, coefficients: Floats, panel: Panel, name: str, a
     if basis.period:  # scikit-fda's functions are orthonormal over a period, and start their phase at 0
         nodes = basis.quadrature[0]
         coefficients = coefficients @ np.linalg.lstsq(export_basis(basis)(nodes)[:, :, 0].T, basis(nodes))[0].T
-    return skfda.FDataBasis(export_basis(basis), coefficients, **_names(panel, name, axis, np.arange(len(coefficients))))
+    return skfda.FDataBasis(
+        export_basis(basis), coefficients, **_names(panel, name, axis, np.arange(len(coefficients)))
+    )
 
 
 def _names(panel: Panel, name: str, axis: Any, chosen: Any) -> dict[str, Any]:
     indexes = [panel.ds.get_index(dim) for dim in panel.subjects.dims]
     places = np.unravel_index(chosen, panel.subjects.shape)
     labels = zip(*(index[place] for index, place in zip(indexes, places, strict=True)), strict=True)
-    return {"sample_names": [", ".join(map(str, label)) for label in labels], "argument_names": [axis.name], "coordinate_names": [name]}
+    return {
+        "sample_names": [", ".join(map(str, label)) for label in labels],
+        "argument_names": [axis.name],
+        "coordinate_names": [name],
+    }
 
 
 def export_basis(basis: Basis) -> Any:
@@ -99,7 +109,9 @@ def import_basis(basis: Any) -> Basis:
     from skfda.representation.basis import BSplineBasis, FourierBasis, MonomialBasis
 
     if not isinstance(basis, BSplineBasis | FourierBasis | MonomialBasis):
-        raise TypeError(f"basis must be a number of B-splines, or a BSplineBasis, FourierBasis or MonomialBasis, not {basis!r}.")
+        raise TypeError(
+            f"basis must be a number of B-splines, or a BSplineBasis, FourierBasis or MonomialBasis, not {basis!r}."
+        )
     ends = np.array(basis.domain_range[0], float)
     if isinstance(basis, FourierBasis):
         return Basis(ends, basis.n_basis, float(basis.period))

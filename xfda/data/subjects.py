@@ -63,7 +63,11 @@ class Subjects:
             if isinstance(index.dtype, np.dtype) and index.dtype.kind in "iu":
                 own = index.to_numpy(np.int64)
             else:
-                own = pd.util.hash_pandas_object(index.to_frame(), index=False, categorize=False).to_numpy().view(np.int64)
+                own = (
+                    pd.util.hash_pandas_object(index.to_frame(), index=False, categorize=False)
+                    .to_numpy()
+                    .view(np.int64)
+                )
             identity = (identity[:, None] * 0x2545F4914F6CDD1D + own).ravel()
         return Feed(_uniform, (identity,))
 

@@ -71,7 +71,9 @@ def from_dataframe(
         warn(f"{np.count_nonzero(lost)} rows have no {time!r}, so their measurements were left out.", DataWarning)
     layout = _Layout(subject, time, labels, owner, times, timed, taken=table.columns)
     variables = {
-        name: layout.curve(values, attrs) if (constant := constants[name]) is None else xr.Variable(subject, constant, attrs)
+        name: layout.curve(values, attrs)
+        if (constant := constants[name]) is None
+        else xr.Variable(subject, constant, attrs)
         for name, (values, attrs) in read.items()
     }
     for name in (name for name, kind in kinds.items() if kind == "scalar" and name in variables):
@@ -110,13 +112,17 @@ def from_wide(
     if times is None:
         headers = table.columns[table.columns.str.fullmatch(r"\s*[+-]?[\d.][\d\s.,:/eET+-]*")]
         if headers.empty:
-            raise DataError(f"No column header is a number or a date: {listing(table.columns)}. Pass times={{column: time}}.")
+            raise DataError(
+                f"No column header is a number or a date: {listing(table.columns)}. Pass times={{column: time}}."
+            )
         times = dict(zip(headers, headers, strict=True))
     chosen = [find(column, table.columns, "column") for column in times]
     grid = columns.times(pd.Series(list(times.values()), name=time))
     table, owner, labels = by_subject(table, subject)
     if len(labels) < len(table):
-        raise DataError(f"The id {labels[np.bincount(owner).argmax()]!r} has several rows, but a wide table has one a subject.")
+        raise DataError(
+            f"The id {labels[np.bincount(owner).argmax()]!r} has several rows, but a wide table has one a subject."
+        )
     if clash := {name, time} & (set(table.columns) - set(chosen)):
         raise DataError(f"The table already has a column {listing(clash)}. Choose another name= or time=.")
     block = table.iloc[np.argsort(owner)]
@@ -135,7 +141,11 @@ def to_dataframe(data: roles.Data) -> pd.DataFrame:
     """The tidy table: one row a visit, without the padding. Scalars repeat on each of a subject's rows."""
     ds = roles.with_subject_dims(roles.as_dataset(data))
     subjects, times = roles.curve_axes(ds)
-    scalars = [str(name) for name, v in ds.variables.items() if v.ndim and set(v.dims) <= set(subjects) and name not in subjects]
+    scalars = [
+        str(name)
+        for name, v in ds.variables.items()
+        if v.ndim and set(v.dims) <= set(subjects) and name not in subjects
+    ]
     tables = []
     for time in dict.fromkeys(times.values()):
         names = [name for name in times if times[name] == time]
@@ -144,10 +154,14 @@ def to_dataframe(data: roles.Data) -> pd.DataFrame:
         def cells(variable: xr.Variable, sizes: Any = sizes) -> Any:
             return variable.to_base_variable().set_dims(sizes).transpose(*sizes).values
 
-        keep = ~pd.isna(cells(ds.variables[time])) & np.any([~is_missing(cells(ds.variables[n])) for n in names], axis=0)
+        keep = ~pd.isna(cells(ds.variables[time])) & np.any(
+            [~is_missing(cells(ds.variables[n])) for n in names], axis=0
+        )
         for mask in roles.masks(ds, sizes):
             keep &= cells(mask) == 1
-        tables.append(pd.DataFrame({n: _column(cells(ds[n].variable)[keep]) for n in [*subjects, time, *names, *scalars]}))
+        tables.append(
+            pd.DataFrame({n: _column(cells(ds[n].variable)[keep]) for n in [*subjects, time, *names, *scalars]})
+        )
     if not tables:
         raise DataError("There are no curves here: no variable runs over both subjects and time.")
     return pd.concat(tables, ignore_index=True)
@@ -157,7 +171,9 @@ def _column(values: Any) -> Any:
     return pd.Series(values).mask(values == "") if values.dtype.kind in "OU" else values
 
 
-def declared_kinds(names: Any, curves: str | Sequence[str] | None, scalars: str | Sequence[str] | None) -> dict[str, str]:
+def declared_kinds(
+    names: Any, curves: str | Sequence[str] | None, scalars: str | Sequence[str] | None
+) -> dict[str, str]:
     as_curves, as_scalars = ([find(name, names, "column") for name in several(given)] for given in (curves, scalars))
     if both := set(as_curves) & set(as_scalars):
         raise DataError(f"{listing(both)} cannot be in both curves= and scalars=.")
@@ -178,7 +194,9 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
         table = table.reset_index(levels)
     headers = [str(header).strip() for header in table.columns]
     if len(set(headers)) < len(headers):
-        raise DataError(f"The table has several columns called {listing({h for h in headers if headers.count(h) > 1})}. Rename them.")
+        raise DataError(
+            f"The table has several columns called {listing({h for h in headers if headers.count(h) > 1})}. Rename them."
+        )
     table = table if headers == list(table.columns) else table.set_axis(headers, axis=1)
     # Trailing separators in a CSV file leave columns with neither a header nor values.
     spare = [header for header in headers if header.startswith("Unnamed: ") and table[header].isna().all()]
@@ -221,7 +239,9 @@ class _Layout:
 
     def curve(self, values: Any, attrs: dict[str, str]) -> xr.Variable:
         values = values[self.rows].astype(blank(values.dtype)[0], copy=False)
-        return xr.Variable(self.dims, self.padding(values) if self.padding else self._spread(values), self.attrs | attrs)
+        return xr.Variable(
+            self.dims, self.padding(values) if self.padding else self._spread(values), self.attrs | attrs
+        )
 
     def _spread(self, values: Any) -> Any:
         grid = np.full(self.shape, blank(values.dtype)[1], values.dtype)

@@ -60,7 +60,9 @@ def mean(
         if method == "rkhs":
             fitted = study.rkhs_mean(0)
             report = Report("rkhs", True, {"n_basis": fitted.basis.size, "mean_penalty": fitted.penalty})
-            return mean_curve(study.margin(0, report, fitted.basis.domain), fitted.basis, fitted.coefficients, at, derivative)
+            return mean_curve(
+                study.margin(0, report, fitted.basis.domain), fitted.basis, fitted.coefficients, at, derivative
+            )
         process, report = study.fit(0)
         return mean_curve(study.margin(0, report, process.basis.domain), process.basis, process.mean, at, derivative)
 
@@ -123,7 +125,9 @@ def mean_curve(margin: Margin, basis: Basis, coefficients: Floats, at: Any, deri
     return labelled(basis.evaluate(coefficients, numbers, derivative), {margin.axis.name: times}, margin.name, attrs)
 
 
-def mean_band(margin: Margin, process: Process, at: Any, level: float, simultaneous: bool, derivative: int) -> xr.DataArray:
+def mean_band(
+    margin: Margin, process: Process, at: Any, level: float, simultaneous: bool, derivative: int
+) -> xr.DataArray:
     attrs = margin.attrs("mean of {}", derivative=derivative) | {"level": level}
     (numbers, times), basis, df = margin.times(at), process.basis, max(margin.subjects - 1, 1)
     critical = bands.pointwise(level, df)
@@ -153,7 +157,9 @@ def cov(
     `mean`; `penalty` fixes the smoothing of ``method="rkhs"`` in place of cross-validation.
     """
     panel = Panel(data, variable)
-    model = Study(panel, [panel.curve(panel.lead)], Options(method, basis, domain, weights=weights, penalty=penalty)).model()
+    model = Study(
+        panel, [panel.curve(panel.lead)], Options(method, basis, domain, weights=weights, penalty=penalty)
+    ).model()
     return covariance_surface(model, 0, at)
 
 
@@ -241,7 +247,9 @@ def corr(
         units.append(root / np.where(sizes > 0, sizes, np.nan))
     values = np.clip(units[0] @ joint.covariance[joint.parts[0], joint.parts[-1]] @ units[1].T, -1, 1)
     attrs = described(f"correlation of {' and '.join(m.variable.long_name for m in model.margins)}")
-    return labelled(values.reshape([c.size for c in coords.values()]), coords, "_".join(m.name for m in model.margins), attrs)
+    return labelled(
+        values.reshape([c.size for c in coords.values()]), coords, "_".join(m.name for m in model.margins), attrs
+    )
 
 
 def paired(data: Data, x: str, y: str, options: Options, scalars: bool = False) -> Study:

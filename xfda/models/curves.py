@@ -51,7 +51,9 @@ def interval(
         mean, covariance = joint.posterior(model.prepared(piece))
         times = target_times(piece, shared)
         shapes = shapes_at(process.basis, np.column_stack([process.mean, process.root]), times, derivative)
-        centre = shapes[..., 0] + combine(shapes[..., 1:], mean[:, part]) + (0.0 if derivative else levels(piece, model, v))
+        centre = (
+            shapes[..., 0] + combine(shapes[..., 1:], mean[:, part]) + (0.0 if derivative else levels(piece, model, v))
+        )
         variance = variance_along(shapes[..., 1:], joint.honest(covariance)[:, part, part])
         half = critical * np.sqrt(variance + (process.noise_at(times) if noise else 0))
         return np.stack([centre - half, centre + half], axis=-1)

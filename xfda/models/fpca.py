@@ -96,7 +96,9 @@ def whole_number(n_components: int | float | None) -> int:
     if n_components is None or (isinstance(n_components, float) and 0 < n_components < 1):
         return 0
     if isinstance(n_components, bool) or not isinstance(n_components, int | np.integer) or n_components < 1:
-        raise ValueError(f"n_components must be a whole number from 1, or a share between 0 and 1, not {n_components!r}.")
+        raise ValueError(
+            f"n_components must be a whole number from 1, or a share between 0 and 1, not {n_components!r}."
+        )
     return int(n_components)
 
 
@@ -137,7 +139,9 @@ class FPCA(Result):
     @property
     def eigenvalues(self) -> xr.DataArray:
         """The variance of each component's scores."""
-        return labelled(self._components.values.copy(), self._numbers, "eigenvalue", self._score_attrs("eigenvalue of {}", 2))
+        return labelled(
+            self._components.values.copy(), self._numbers, "eigenvalue", self._score_attrs("eigenvalue of {}", 2)
+        )
 
     @property
     def explained_variance_ratio(self) -> xr.DataArray:
@@ -149,7 +153,11 @@ class FPCA(Result):
     def noise_variance(self) -> Any:
         """The variance of the measurement error, averaged along the axis."""
         margins, processes = self._model.margins, self._model.joint.processes
-        return self._each(lambda v: labelled(processes[v].average_noise, {}, margins[v].name, margins[v].attrs("noise variance of {}", 2)))
+        return self._each(
+            lambda v: labelled(
+                processes[v].average_noise, {}, margins[v].name, margins[v].attrs("noise variance of {}", 2)
+            )
+        )
 
     @property
     def scores(self) -> xr.DataArray:
@@ -169,18 +177,28 @@ class FPCA(Result):
     @property
     def basis(self) -> Any:
         """The scikit-fda basis in which the curves lie; for several variables, one by name."""
-        bases = {m.name: export_basis(p.basis) for m, p in zip(self._model.margins, self._model.joint.processes, strict=True)}
+        bases = {
+            m.name: export_basis(p.basis) for m, p in zip(self._model.margins, self._model.joint.processes, strict=True)
+        }
         return bases if self._listed else next(iter(bases.values()))
 
     def mean_at(self, at: Any = None, *, derivative: int = 0) -> Any:
         """The mean, or a derivative of it, at any times."""
         margins, processes = self._model.margins, self._model.joint.processes
-        return self._each(lambda v: mean_curve(margins[v], processes[v].basis, processes[v].mean, own_times(at, margins[v]), derivative))
+        return self._each(
+            lambda v: mean_curve(
+                margins[v], processes[v].basis, processes[v].mean, own_times(at, margins[v]), derivative
+            )
+        )
 
-    def mean_interval(self, at: Any = None, *, level: float = 0.95, simultaneous: bool = False, derivative: int = 0) -> Any:
+    def mean_interval(
+        self, at: Any = None, *, level: float = 0.95, simultaneous: bool = False, derivative: int = 0
+    ) -> Any:
         """A confidence band for the mean, with a dimension ``bound``."""
         margins, processes = self._model.margins, self._model.joint.processes
-        return self._each(lambda v: mean_band(margins[v], processes[v], own_times(at, margins[v]), level, simultaneous, derivative))
+        return self._each(
+            lambda v: mean_band(margins[v], processes[v], own_times(at, margins[v]), level, simultaneous, derivative)
+        )
 
     def eigenfunctions_at(self, at: Any = None, *, derivative: int = 0) -> Any:
         """The eigenfunctions, or a derivative of them, at any times."""
@@ -237,7 +255,9 @@ class FPCA(Result):
         return self._curves(new, at, derivative, kernel, {})
 
     @serial_blas()
-    def predict_interval(self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False, derivative: int = 0) -> Any:
+    def predict_interval(
+        self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False, derivative: int = 0
+    ) -> Any:
         """Pointwise intervals for each subject's curve, with a dimension ``bound``: lower, upper.
 
         They come from the whole covariance, and allow for its having been estimated. With `noise`
@@ -259,7 +279,9 @@ class FPCA(Result):
         def one(v: int) -> xr.DataArray:
             name, attrs = self._model.margins[v].name, self._model.margins[v].attrs("{}")
             own, mean = (functions[name], means[name]) if self._listed else (functions, means)
-            return xr.DataArray((xr.dot(scores, own, dim="component") + mean).drop_attrs(deep=False), name=name, attrs=attrs)
+            return xr.DataArray(
+                (xr.dot(scores, own, dim="component") + mean).drop_attrs(deep=False), name=name, attrs=attrs
+            )
 
         return self._each(one)
 
@@ -271,7 +293,9 @@ class FPCA(Result):
         block = self._model.read(panel).collect()
         coefficients = process.mean + self._model.project(block, onto) @ functions.T
         coefficients += curves.levels(block, self._model, v) * process.basis.constant
-        return to_fdatabasis(process.basis, coefficients, panel, self._model.margins[v].name, self._model.margins[v].axis)
+        return to_fdatabasis(
+            process.basis, coefficients, panel, self._model.margins[v].name, self._model.margins[v].axis
+        )
 
     def plot(self, kind: str = "overview", *, ax: Any = None, variable: str | None = None, component: int = 1) -> Any:
         """Draw the fit. Returns a Figure for the overview, else an Axes.
@@ -304,7 +328,9 @@ class FPCA(Result):
             return figures.one(panels(variable), kind, ax)
         each = [panels(m.name) for m in self._model.margins]
         drawings = [own[name] for own in each for name in ("mean", "eigenfunctions", "covariance")]
-        return figures.grid([*drawings, each[0]["modes"], each[0]["scree"], *[each[0]["scores"]] * (self._scores is not None)], 3, ax)
+        return figures.grid(
+            [*drawings, each[0]["modes"], each[0]["scree"], *[each[0]["scores"]] * (self._scores is not None)], 3, ax
+        )
 
     def plot_subjects(self, data: NewData, subjects: Any = None, *, variable: str | None = None, ax: Any = None) -> Any:
         """Draw some subjects' measurements, predicted curves and intervals; by default the first six."""
@@ -313,12 +339,20 @@ class FPCA(Result):
         own = self._model.margins[self._place(variable)].variable
         few = self._model.panel(data).few(subjects)
         fitted, bounds = self.predict(few), self.predict_interval(few)
-        return figures.subjects(few, own, *((fitted[own.name], bounds[own.name]) if self._listed else (fitted, bounds)), ax)
+        return figures.subjects(
+            few, own, *((fitted[own.name], bounds[own.name]) if self._listed else (fitted, bounds)), ax
+        )
 
     def summary(self) -> Summary:
         shares = self.explained_variance_ratio.values
-        columns = {"eigenvalue": self._components.values, "share": shares.round(4), "cumulative": shares.cumsum().round(4)}
-        table, notes = shortened(pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8)
+        columns = {
+            "eigenvalue": self._components.values,
+            "share": shares.round(4),
+            "cumulative": shares.cumsum().round(4),
+        }
+        table, notes = shortened(
+            pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8
+        )
         facts = self._model.facts()
         for margin, process in zip(self._model.margins, self._model.joint.processes, strict=True):
             low, high = process.noise.min(), process.noise.max()
@@ -349,10 +383,16 @@ class FPCA(Result):
         return one_or_all(one, len(self._model.margins), self._listed)
 
     def _score_attrs(self, what: str, power: int) -> dict[str, str]:
-        return described(what.format("the joint components")) if self._joint else self._model.margins[0].attrs(what, power, power / 2)
+        return (
+            described(what.format("the joint components"))
+            if self._joint
+            else self._model.margins[0].attrs(what, power, power / 2)
+        )
 
     def _score(self, panel: Panel, source: Source) -> xr.DataArray:
-        rows = per_subject(source, panel, partial(self._model.project, onto=self._components.scorers[0]), (self.n_components,))
+        rows = per_subject(
+            source, panel, partial(self._model.project, onto=self._components.scorers[0]), (self.n_components,)
+        )
         return panel.subjects.label(rows, self._numbers, "score", self._score_attrs("score of {}", 1))
 
     def _expansion(self, v: int) -> tuple[Any, Any]:

@@ -79,7 +79,9 @@ class FSVD(Result):
     def singular_values(self) -> xr.DataArray:
         """The covariance of each pair of scores."""
         factors = [f for m in self._model.margins for f in ((m.variable.units, 1), (m.axis.units, 0.5))]
-        return labelled(self._components.values.copy(), self._numbers, "singular_value", described("singular value", *factors))
+        return labelled(
+            self._components.values.copy(), self._numbers, "singular_value", described("singular value", *factors)
+        )
 
     @property
     def explained_covariance_ratio(self) -> xr.DataArray:
@@ -140,14 +142,22 @@ class FSVD(Result):
 
     def summary(self) -> Summary:
         shares = self.explained_covariance_ratio.values
-        columns = {"singular value": self._components.values, "share": shares.round(4), "cumulative": shares.cumsum().round(4)}
-        table, notes = shortened(pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8)
+        columns = {
+            "singular value": self._components.values,
+            "share": shares.round(4),
+            "cumulative": shares.cumsum().round(4),
+        }
+        table, notes = shortened(
+            pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8
+        )
         how = "joint model" if self._penalty is None else f"rkhs (penalty {number(self._penalty)})"
         names = " and ".join(margin.name for margin in self._model.margins)
         return Summary(f"FSVD of {names}", self._model.facts() | {"cross-covariance": how}, [table], notes)
 
     def _exports(self) -> dict[str, xr.DataArray]:
-        return {name: getattr(self, name) for name in ("singular_values", "explained_covariance_ratio", "left", "right")}
+        return {
+            name: getattr(self, name) for name in ("singular_values", "explained_covariance_ratio", "left", "right")
+        }
 
     @property
     def _numbers(self) -> dict[str, Any]:
@@ -157,14 +167,21 @@ class FSVD(Result):
         margin, basis = self._model.margins[v], self._model.joint.processes[v].basis
         numbers, times = margin.times(at)
         values = basis.evaluate(self._components.functions[v], numbers).T
-        return labelled(values, self._numbers | {margin.axis.name: times}, margin.name, margin.attrs("singular function of {}", 0, -0.5))
+        return labelled(
+            values,
+            self._numbers | {margin.axis.name: times},
+            margin.name,
+            margin.attrs("singular function of {}", 0, -0.5),
+        )
 
     def _score(self, panel: Panel, source: Source) -> xr.Dataset:
         onto, count = np.hstack(self._components.scorers), self.n_components
         rows = per_subject(source, panel, partial(self._model.project, onto=onto), (2 * count,))
         return xr.Dataset(
             {
-                margin.name: panel.subjects.label(part, self._numbers, margin.name, margin.attrs("singular score of {}", 1, 0.5))
+                margin.name: panel.subjects.label(
+                    part, self._numbers, margin.name, margin.attrs("singular score of {}", 1, 0.5)
+                )
                 for margin, part in zip(self._model.margins, (rows[:, :count], rows[:, count:]), strict=True)
             }
         )

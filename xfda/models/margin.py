@@ -67,7 +67,9 @@ class Margin:
         return f"{self.subjects:,} subjects, {self.measurements:,} measurements{where}"
 
     def describe_fit(self) -> str:
-        chosen = ", ".join(f"{name} {number(round(v, 1) if name.endswith('df') else v)}" for name, v in self.report.choices.items())
+        chosen = ", ".join(
+            f"{name} {number(round(v, 1) if name.endswith('df') else v)}" for name, v in self.report.choices.items()
+        )
         return f"{self.report.method} ({chosen})" + ("" if self.report.converged else "; DID NOT CONVERGE")
 
 
@@ -80,7 +82,9 @@ def one_or_all(one: Callable[[int], xr.DataArray], count: int, listed: bool) -> 
     """The first variable's array or, for a list of variables, a Dataset of each one's."""
     if not listed:
         return one(0)
-    return xr.merge(map(one, range(count)), join="outer", compat="override", combine_attrs="override").drop_attrs(deep=False)
+    return xr.merge(map(one, range(count)), join="outer", compat="override", combine_attrs="override").drop_attrs(
+        deep=False
+    )
 
 
 def numbered(count: int) -> Any:

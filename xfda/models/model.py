@@ -97,19 +97,25 @@ def new_panel(new: NewData, variables: Sequence[Variable], subject_dims: tuple[s
 def _present(variables: Sequence[Variable], names: Iterable[Any]) -> list[Variable]:
     present = sorted((v for v in variables if has(v.name, names)), key=lambda variable: variable.axis is None)
     if not present:
-        raise DataError(f"The new data have none of the fitted variables ({listing(v.name for v in variables)}), only {listing(names)}.")
+        raise DataError(
+            f"The new data have none of the fitted variables ({listing(v.name for v in variables)}), only {listing(names)}."
+        )
     return present
 
 
 def _from_table(table: pd.DataFrame, variables: Sequence[Variable], subject_dims: tuple[str, ...]) -> xr.Dataset:
     if len(subject_dims) > 1:
         raise DataError(f"The fit's subjects are a map over {listing(subject_dims)}. Pass new data as a Dataset.")
-    table = table.reset_index([level for level in table.index.names if level is not None and level not in table.columns])
+    table = table.reset_index(
+        [level for level in table.index.names if level is not None and level not in table.columns]
+    )
     present = {find(v.name, table.columns): v for v in _present(variables, table.columns)}
     scalars = [name for name, variable in present.items() if variable.axis is None]
     times = {name: variable.axis.name for name, variable in present.items() if variable.axis}
     if not times:  # scalars alone need no time, and no ids
-        table = table.assign(**{" row": 0} | ({} if has(subject_dims[0], table.columns) else {subject_dims[0]: table.index}))
+        table = table.assign(
+            **{" row": 0} | ({} if has(subject_dims[0], table.columns) else {subject_dims[0]: table.index})
+        )
     subject, parts = find(subject_dims[0], table.columns, "column"), []
     for time in dict.fromkeys(times.values()) or [" row"]:
         curves = [name for name in times if times[name] == time]
@@ -126,7 +132,9 @@ def reading_of(panel: Panel, variable: Variable) -> Reading:
     reading = reading.logged() if variable.log else reading
     found = reading.variable.units
     if found and variable.units and found != variable.units:
-        raise DataError(f"The new data's {variable.name!r} is in {found}, but the fit used {variable.units}. Convert it, and its units.")
+        raise DataError(
+            f"The new data's {variable.name!r} is in {found}, but the fit used {variable.units}. Convert it, and its units."
+        )
     return reading
 
 
@@ -134,13 +142,17 @@ def _unmeasured(ones: Floats) -> Curves:
     return Points(np.zeros(len(ones) + 1, np.int64), np.empty(0), np.empty(0))
 
 
-def warn_outside(source: Source, readings: Sequence[Reading], domains: Sequence[Limits], margins: Sequence[Margin]) -> None:
+def warn_outside(
+    source: Source, readings: Sequence[Reading], domains: Sequence[Limits], margins: Sequence[Margin]
+) -> None:
     """One warning that counts the measurements beyond the fitted domains."""
     cut = [margin.name for margin in margins if margin.cut]
     unsure = [
         v
         for v, (reading, domain) in enumerate(zip(readings, domains, strict=True))
-        if (axis := reading.variable.axis) and reading.variable.label not in cut and (reading.grid is None or not within(axis.numbers(reading.grid.values), domain).all())
+        if (axis := reading.variable.axis)
+        and reading.variable.label not in cut
+        and (reading.grid is None or not within(axis.numbers(reading.grid.values), domain).all())
     ]
     if not unsure:
         return
@@ -155,7 +167,9 @@ def warn_outside(source: Source, readings: Sequence[Reading], domains: Sequence[
 
 
 def _outside(block: Block, domains: Sequence[Limits]) -> Any:
-    return np.array([c.where(~within(c.time, domain)).counts.sum() for c, domain in zip(block.curves, domains, strict=True)])
+    return np.array(
+        [c.where(~within(c.time, domain)).counts.sum() for c, domain in zip(block.curves, domains, strict=True)]
+    )
 
 
 @dataclass(frozen=True)
@@ -178,7 +192,9 @@ class Targets:
             raise DataError(f"at= may have one dimension besides the subjects', but has {listing(along)}.")
         size = at.sizes.get(along[0], 1)
         rows = panel.subjects.rows(panel.aligned(at, "at"), {along[0]: size})
-        times = xr.Variable((*panel.subjects.dims, along[0]), rows.reshape(*panel.subjects.shape, size), dict(margin.axis.attrs))
+        times = xr.Variable(
+            (*panel.subjects.dims, along[0]), rows.reshape(*panel.subjects.shape, size), dict(margin.axis.attrs)
+        )
         index = at[along[0]].variable if along[0] in at.indexes and along[0] != margin.axis.name else None
         return cls(None, (Feed(margin.axis.numbers, (rows,)),), size, {along[0]: index}, {margin.axis.name: times})
 

@@ -68,7 +68,11 @@ class _Writer:
             entries = {f.name: self.node(getattr(value, f.name), f"{path}.{f.name.lstrip('_')}") for f in fields(value)}
             return {"class": type(value).__name__, "fields": entries}
         if isinstance(value, xr.Dataset):
-            return {"dataset": {str(name): self.labelled(f"{path}_{name}", array) for name, array in value.data_vars.items()}}
+            return {
+                "dataset": {
+                    str(name): self.labelled(f"{path}_{name}", array) for name, array in value.data_vars.items()
+                }
+            }
         if isinstance(value, xr.DataArray):
             return self.labelled(path, value)
         if isinstance(value, np.ndarray):
@@ -79,13 +83,19 @@ class _Writer:
         if isinstance(value, tuple | list):
             return [self.node(entry, f"{path}.{place}") for place, entry in enumerate(value)]
         if isinstance(value, dict):
-            return {"mapping": {key: self.node(entry, f"{path}.{place}") for place, (key, entry) in enumerate(value.items())}}
+            return {
+                "mapping": {
+                    key: self.node(entry, f"{path}.{place}") for place, (key, entry) in enumerate(value.items())
+                }
+            }
         return value.item() if isinstance(value, np.generic) else value
 
     def labelled(self, name: str, array: xr.DataArray) -> dict[str, Any]:
         """Add an array with its coordinates, under other names where theirs are taken or not allowed."""
         name = re.sub(r"^model\.(?=scores)", "", name)
-        stacked = {str(d): list(i.names) for d, i in array.indexes.items() if isinstance(i, pd.MultiIndex) and d in array.dims}
+        stacked = {
+            str(d): list(i.names) for d, i in array.indexes.items() if isinstance(i, pd.MultiIndex) and d in array.dims
+        }
         array = array.reset_index(list(stacked)) if stacked else array
         own = {key: _plain(coordinate.variable) for key, coordinate in array.coords.items()}
         dims = {dim: self._dim(dim, size, own.get(dim), name) for dim, size in array.sizes.items()}
@@ -109,7 +119,9 @@ class _Writer:
             there = self.variables.get(name)
             if name not in self.sizes and there is None:
                 break
-            if self.sizes.get(name) == size and (labels is None or (there is not None and np.array_equal(there.values, labels.values))):
+            if self.sizes.get(name) == size and (
+                labels is None or (there is not None and np.array_equal(there.values, labels.values))
+            ):
                 return name
         name = unused(name, [*self.sizes, *self.variables])
         self.sizes[name] = size
@@ -127,11 +139,19 @@ def _legal(name: str) -> str:
 
 def _plain(variable: xr.Variable) -> xr.Variable:
     """Without encoding, pandas' own array types, or attributes that NetCDF refuses."""
-    data = variable.data if engine.is_chunked(variable.data) and variable.dtype != object else np.asarray(variable.to_numpy())
+    data = (
+        variable.data
+        if engine.is_chunked(variable.data) and variable.dtype != object
+        else np.asarray(variable.to_numpy())
+    )
     if data.dtype == object and not any(hasattr(entry, "calendar") for entry in data.ravel()[:1]):
         text = pd.Series(data.ravel()).astype("string").fillna("")
         data = text.to_numpy(str).reshape(data.shape)
-    attrs = {k: v for k, v in variable.attrs.items() if isinstance(v, str | int | float | np.number) and not isinstance(v, bool)}
+    attrs = {
+        k: v
+        for k, v in variable.attrs.items()
+        if isinstance(v, str | int | float | np.number) and not isinstance(v, bool)
+    }
     for key in ("bounds", "_FillValue", "missing_value", "scale_factor", "add_offset", "coordinates"):
         attrs.pop(key, None)
     if data.dtype.kind in "mMO":

@@ -67,11 +67,15 @@ class Study:
     `include` gives the subjects' weights in place of the options'; at least `fewest` must be above 0.
     """
 
-    def __init__(self, panel: Panel, readings: Sequence[Reading], options: Options, include: Feed | None = None, fewest: int = 0) -> None:
+    def __init__(
+        self, panel: Panel, readings: Sequence[Reading], options: Options, include: Feed | None = None, fewest: int = 0
+    ) -> None:
         self.panel, self.readings, self.options = panel, list(readings), options
         self.names = [reading.variable.label for reading in readings]
         self.raw = panel.source(readings, include or panel.weights(options.weights))
-        self.bases = [b if b is None or isinstance(b, int | np.integer) else import_basis(b) for b in self._each(options.basis)]
+        self.bases = [
+            b if b is None or isinstance(b, int | np.integer) else import_basis(b) for b in self._each(options.basis)
+        ]
         self.limits = [self._limits(v, domain) for v, domain in enumerate(self._each(options.domain))]
         self.anomalies = options.center == "subject"
         everything = self._restricted(self.raw, range(len(readings)))
@@ -112,7 +116,10 @@ class Study:
         assert axis is not None
         if isinstance(domain, str) or np.shape(np.asarray(domain, object)) != (2,):
             raise ValueError(f"domain must be (start, end), not {domain!r}.")
-        low, high = (sign * np.inf if end is None else float(axis.numbers([end])[0]) for end, sign in zip(domain, (-1, 1), strict=True))
+        low, high = (
+            sign * np.inf if end is None else float(axis.numbers([end])[0])
+            for end, sign in zip(domain, (-1, 1), strict=True)
+        )
         if not low < high:
             raise DataError(f"The domain of {self.names[v]!r} must start before it ends, but is {domain!r}.")
         return low, high
@@ -127,7 +134,9 @@ class Study:
         """Blocks of some variables, or of everything, cut to their domains and with weights that average 1."""
         if self._local is not None:
             return self._local.only(*variables) if variables else self._local
-        source = self._restricted(self.raw.only(*variables) if variables else self.raw, variables or range(len(self.names)))
+        source = self._restricted(
+            self.raw.only(*variables) if variables else self.raw, variables or range(len(self.names))
+        )
         return source if self._weight_factor == 1 else source.mapped(partial(_reweighted, factor=self._weight_factor))
 
     def alone(self, *variables: int) -> Source:
@@ -159,8 +168,12 @@ class Study:
                 )
             return basis.domain
         if survey.first == survey.last:
-            raise DataError(f"{self.names[v]!r} is only measured at one {axis.name!r}, so it is a scalar and not a curve.")
-        low, high = np.where(np.isfinite(self.limits[v]), self.limits[v], self._widened.get(v, (survey.first, survey.last)))
+            raise DataError(
+                f"{self.names[v]!r} is only measured at one {axis.name!r}, so it is a scalar and not a curve."
+            )
+        low, high = np.where(
+            np.isfinite(self.limits[v]), self.limits[v], self._widened.get(v, (survey.first, survey.last))
+        )
         return float(low), float(high)
 
     def share_domains(self) -> None:
@@ -189,7 +202,14 @@ class Study:
                 "be off. Look for outliers, transform skewed values, or pass a smaller basis=.",
                 ConvergenceWarning,
             )
-        return Margin(reading.variable, grid, survey.subjects, survey.measurements, report, bool(np.isfinite(self.limits[v]).any()))
+        return Margin(
+            reading.variable,
+            grid,
+            survey.subjects,
+            survey.measurements,
+            report,
+            bool(np.isfinite(self.limits[v]).any()),
+        )
 
     def require_covariance(self, v: int) -> None:
         survey, name = self.census.surveys[v], self.names[v]
@@ -208,7 +228,9 @@ class Study:
         """One variable's process, by the estimator that the options and the design call for."""
         survey, basis, options = self.census.surveys[v], self.bases[v], self.options
         if self.readings[v].variable.axis is None:
-            mean, variance = (survey.level, survey.variance) if options.center is True else (0.0, survey.variance + survey.level**2)
+            mean, variance = (
+                (survey.level, survey.variance) if options.center is True else (0.0, survey.variance + survey.level**2)
+            )
             return Process.of_scalar(mean, variance, survey.subjects), Report("scalar", True, {})
         if options.method == "rkhs":
             return rkhs.fit_process(self.alone(v), self.rkhs_mean(v), options.penalty)
@@ -219,7 +241,9 @@ class Study:
             return estimator.fit(self.data(v), survey, request, project)
         self._check_size(v)
         data = self.alone(v)
-        return estimator.fit(data, data.sum(take_survey) if self._local and len(self.names) > 1 else survey, request, project)
+        return estimator.fit(
+            data, data.sum(take_survey) if self._local and len(self.names) > 1 else survey, request, project
+        )
 
     def rkhs_mean(self, v: int) -> rkhs.Mean:
         if v not in self._rkhs_means:
@@ -230,7 +254,11 @@ class Study:
         self._check_size(v)
         survey, basis, domain = self.census.surveys[v], self.bases[v], self.domain(v)
         if not isinstance(basis, Basis):
-            basis = Basis.even(domain, basis) if basis else rkhs.default_basis(domain, survey.subjects, self.options.components)
+            basis = (
+                Basis.even(domain, basis)
+                if basis
+                else rkhs.default_basis(domain, survey.subjects, self.options.components)
+            )
         if self.options.center is not True:
             return rkhs.zero_mean(basis)
         return rkhs.fit_mean(self.alone(v), basis, float(survey.sample.curves[0].points.value.mean()))
@@ -246,7 +274,10 @@ class Study:
 
     def model(self, variables: Sequence[int] | None = None, coupled: bool = True, predictor: bool = False) -> Model:
         """Fit each variable and, if `coupled`, the correlation between them."""
-        fit, variables = partial(self.fit, predictor=predictor), range(len(self.names)) if variables is None else variables
+        fit, variables = (
+            partial(self.fit, predictor=predictor),
+            range(len(self.names)) if variables is None else variables,
+        )
         for v in variables:
             self.require_covariance(v)
         fits = list(map(fit, variables))
@@ -270,12 +301,14 @@ class Study:
         for pair, sums in zip(pairs, found.pairs, strict=True):
             if not sums.weight:
                 names = margins[pair.first].name, margins[pair.second].name
-                raise DataError(f"No subject has both {names[0]!r} and {names[1]!r}. Check that the ids match, in type too.")
-            correlations[pair.first, pair.second] = coupling.correlation(sums, pair, processes, self.options.center is True)
+                raise DataError(
+                    f"No subject has both {names[0]!r} and {names[1]!r}. Check that the ids match, in type too."
+                )
+            correlations[pair.first, pair.second] = coupling.correlation(
+                sums, pair, processes, self.options.center is True
+            )
         return replace(model, joint=Joint.of(processes, correlations))
 
 
 def _reweighted(block: Block, factor: float) -> Block:
     return replace(block, weights=block.weights * factor)
-
-

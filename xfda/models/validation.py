@@ -57,7 +57,9 @@ def cross_validate(
     one_of("estimator", estimator, ("flm", "sir"))
     panel, _ = opened(data, formula, options.get("by"))
     if panel.subjects.is_map:
-        raise DataError("Subjects here are a map. Stack its dimensions into one first, and give blocks of it as groups=.")
+        raise DataError(
+            "Subjects here are a map. Stack its dimensions into one first, and give blocks of it as groups=."
+        )
     (dim,), fold = panel.subjects.dims, _dealt(panel, folds, groups, seed)
     ds = panel.ds.assign_coords({dim: panel.ds.get_index(dim)}) if dim not in panel.ds.indexes else panel.ds
     parts, fit = [], None
@@ -69,13 +71,23 @@ def cross_validate(
                 parts.append(_held_out(fit, ds.isel({dim: fold == number})))
         except DataError as error:
             raise DataError(f"With fold {number} held out: {error}") from error
-    found = xr.concat(parts, dim, coords="minimal", compat="override").isel({dim: np.argsort(np.argsort(fold, kind="stable"))})
+    found = xr.concat(parts, dim, coords="minimal", compat="override").isel(
+        {dim: np.argsort(np.argsort(fold, kind="stable"))}
+    )
     found = found.assign_coords(held_out=(dim, fold)).compute()
     for name, loss in _losses(found, str(getattr(fit, "family", ""))).items():
-        power, owner = 0.5 if name == "rmse" else 1, found.held_out.broadcast_like(loss).transpose(*loss.dims).values.ravel()
+        power, owner = (
+            0.5 if name == "rmse" else 1,
+            found.held_out.broadcast_like(loss).transpose(*loss.dims).values.ravel(),
+        )
         each = pd.Series(loss.values.ravel()).groupby(owner).mean().rename_axis("fold") ** power
-        attrs = {key: found.observed.attrs[key] for key in {"units"} & set(found.observed.attrs) if name in ("rmse", "mae")}
-        found[name], found[f"fold_{name}"] = ((), float(loss.mean()) ** power, attrs), each.to_xarray().assign_attrs(attrs)
+        attrs = {
+            key: found.observed.attrs[key] for key in {"units"} & set(found.observed.attrs) if name in ("rmse", "mae")
+        }
+        found[name], found[f"fold_{name}"] = (
+            ((), float(loss.mean()) ** power, attrs),
+            each.to_xarray().assign_attrs(attrs),
+        )
         found["count"] = int(loss.count())
     return found.assign_attrs(formula=formula, estimator=estimator)
 
@@ -89,9 +101,13 @@ def _dealt(panel: Panel, folds: int, groups: str | None, seed: int) -> Any:
         factor = levels_of(panel, panel.find(groups), units)
         codes, units = np.asarray(factor.codes(panel.column(factor.name))), len(factor.labels)
         if np.isnan(codes).any():
-            raise DataError(f"{np.count_nonzero(np.isnan(codes))} subjects have no {groups!r}. Give them a group, or leave them out.")
+            raise DataError(
+                f"{np.count_nonzero(np.isnan(codes))} subjects have no {groups!r}. Give them a group, or leave them out."
+            )
     if not 2 <= folds <= min(units, MOST_FOLDS):
-        raise DataError(f"folds must be from 2 to {min(units, MOST_FOLDS)} here, with {units} {'groups' if groups else 'subjects'}, not {folds!r}.")
+        raise DataError(
+            f"folds must be from 2 to {min(units, MOST_FOLDS)} here, with {units} {'groups' if groups else 'subjects'}, not {folds!r}."
+        )
     if groups is None:
         return 1 + np.argsort(np.argsort(chances)) % folds
     sizes, loads, dealt = np.bincount(codes.astype(int)), np.zeros(folds), np.zeros(units, int)
@@ -105,14 +121,21 @@ def _held_out(fit: Any, ds: xr.Dataset) -> xr.Dataset:
     panel = fit._panel(ds, response=True)
     if isinstance(fit, CurveFLM):
         observed = panel.cells(fit._specification.response.variable)[0].assign_attrs(fit._response.attrs("{}"))
-        return xr.Dataset({"observed": observed, "predicted": observed.copy(data=observed.data - fit.residuals(ds).data)})
+        return xr.Dataset(
+            {"observed": observed, "predicted": observed.copy(data=observed.data - fit.residuals(ds).data)}
+        )
     predicted = fit.predict(ds)
     response: Input | None = fit._specification.response if hasattr(fit, "_specification") else None
     reading = response.reading(panel) if response else fit._labels.readings(panel)[-1]
     values = panel.source([reading]).collect().curves[0].value[:, 0]
     if predicted.dtype.kind == "U":
         values = np.array([*map(str, fit._labels.classes.labels), ""])[np.nan_to_num(values, nan=-1).astype(int)]
-    return xr.Dataset({"observed": predicted.copy(data=values).assign_attrs(long_name=reading.variable.long_name), "predicted": predicted})
+    return xr.Dataset(
+        {
+            "observed": predicted.copy(data=values).assign_attrs(long_name=reading.variable.long_name),
+            "predicted": predicted,
+        }
+    )
 
 
 def _losses(found: xr.Dataset, family: str) -> dict[str, xr.DataArray]:

@@ -29,7 +29,9 @@ def simultaneous(root: Floats, level: float, df: float = np.inf) -> float:
     if root.ndim <= 4:
         length, area = _extent(unit)
         bump = np.exp(-(critical**2) / 2)
-        chance = 2 * len(root) * ndtr(-critical) + length / np.pi * bump + 2 * area * critical * bump / (2 * np.pi) ** 1.5
+        chance = (
+            2 * len(root) * ndtr(-critical) + length / np.pi * bump + 2 * area * critical * bump / (2 * np.pi) ** 1.5
+        )
         found = np.interp(-np.log(1 - level), np.maximum.accumulate(-np.log(chance)), critical)
     else:
         found = critical[-1]
@@ -46,5 +48,7 @@ def _extent(unit: Floats) -> tuple[float, float]:
     across = np.diff(unit, axis=2)
     a, b = down[:, :, :-1], across[:, :-1]
     squares = (a * a).sum(-1) * (b * b).sum(-1) - (a * b).sum(-1) ** 2
-    edges = np.nansum(np.linalg.norm(down[:, :, [0, -1]], axis=-1)) + np.nansum(np.linalg.norm(across[:, [0, -1]], axis=-1))
+    edges = np.nansum(np.linalg.norm(down[:, :, [0, -1]], axis=-1)) + np.nansum(
+        np.linalg.norm(across[:, [0, -1]], axis=-1)
+    )
     return float(edges / 2), float(np.nansum(np.sqrt(np.maximum(squares, 0))))

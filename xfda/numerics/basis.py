@@ -52,7 +52,9 @@ class Basis:
     def rows(self, time: Floats, derivative: int = 0) -> tuple[Ints, Floats]:
         """The band of each time's row: its first column, and the values from there on."""
         if not self.period:
-            padded = np.concatenate([[self.knots[0]] * (self.order - 1), self.knots, [self.knots[-1]] * (self.order - 1)])
+            padded = np.concatenate(
+                [[self.knots[0]] * (self.order - 1), self.knots, [self.knots[-1]] * (self.order - 1)]
+            )
             return _spline_rows(padded, self.order, read_only(time), derivative)
         column = np.arange(self.order)
         frequency = 2 * np.pi * ((column + 1) // 2) / self.period

@@ -30,15 +30,25 @@ def principal(joint: Joint) -> Components:
     """Several variables are each scaled to a total variance of 1, so no unit outweighs another."""
     if len(joint.processes) == 1:
         (process,) = joint.processes
-        return Components(process.eigenvalues, process.total_variance, (process.eigenfunctions,), (np.diag(np.sqrt(process.eigenvalues)),))
+        return Components(
+            process.eigenvalues,
+            process.total_variance,
+            (process.eigenfunctions,),
+            (np.diag(np.sqrt(process.eigenvalues)),),
+        )
     sizes = [np.sqrt(process.total_variance) or 1.0 for process in joint.processes]
     scales = np.concatenate([np.sqrt(p.eigenvalues) / size for p, size in zip(joint.processes, sizes, strict=True)])
     values, vectors = eigen(joint.covariance * np.outer(scales, scales))
-    functions = [p.eigenfunctions @ vectors[part] * size for p, part, size in zip(joint.processes, joint.parts, sizes, strict=True)]
+    functions = [
+        p.eigenfunctions @ vectors[part] * size
+        for p, part, size in zip(joint.processes, joint.parts, sizes, strict=True)
+    ]
     first = joint.processes[0].basis
     flip = signs(first(np.linspace(*first.domain, 101)) @ functions[0])
     total = float(sum(process.total_variance > 0 for process in joint.processes))
-    return Components(np.maximum(values, 0), total, tuple(f * flip for f in functions), (vectors * scales[:, None] * flip,))
+    return Components(
+        np.maximum(values, 0), total, tuple(f * flip for f in functions), (vectors * scales[:, None] * flip,)
+    )
 
 
 def singular(joint: Joint, surface: Floats) -> Components:

@@ -57,7 +57,9 @@ def decorrelated(offsets: Ints, design: Floats, columns: Floats) -> tuple[Ints, 
 
 
 @kernel
-def _whiten(first: Ints, band: Floats, value: Floats, mean: Floats, root: Floats, noise: Floats) -> tuple[Floats, Floats]:
+def _whiten(
+    first: Ints, band: Floats, value: Floats, mean: Floats, root: Floats, noise: Floats
+) -> tuple[Floats, Floats]:
     design = np.zeros((len(value), root.shape[1]))
     residual = np.empty(len(value))
     for j in range(len(value)):
@@ -124,7 +126,9 @@ def _invert_long(design: Floats, inverse: Floats, work: Floats) -> float:
 
 
 @kernel
-def _solve(offsets: Ints, design: Floats, raw: Floats, with_gain: bool) -> tuple[Floats, Floats, Floats, Floats, Floats]:
+def _solve(
+    offsets: Ints, design: Floats, raw: Floats, with_gain: bool
+) -> tuple[Floats, Floats, Floats, Floats, Floats]:
     n, k = len(offsets) - 1, design.shape[1]
     gain = np.zeros((len(raw) if with_gain else 0, k))
     residual, precision = np.empty(len(raw)), np.zeros(len(raw))

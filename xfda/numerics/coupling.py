@@ -103,14 +103,20 @@ def correlation(found: PairSums, p: Pair, processes: list[Process], ddof: int) -
     if p.exact:
         return cross / np.maximum(found.information, 1e-300)
     a, b = p.sizes
-    information = found.information[triangle(a)[2][:, None, :, None], triangle(b)[2][None, :, None, :]].reshape(a * b, -1)
+    information = found.information[triangle(a)[2][:, None, :, None], triangle(b)[2][None, :, None, :]].reshape(
+        a * b, -1
+    )
     # Integrate out the errors' correlation, under a standard normal prior.
     link, (score, precision) = found.visit_cross.ravel(), found.visit
     information = information - np.outer(link, link) / (precision + 1)
     moment = cross.ravel() - link * score / (precision + 1)
     # The correlations' prior variance is a power of each component's eigenvalue, tuned by the evidence.
     left, right = _log_shares(processes[p.first], a), _log_shares(processes[p.second], b)
-    features, settings, identity = np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)]), _USUAL, np.eye(a * b)
+    features, settings, identity = (
+        np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)]),
+        _USUAL,
+        np.eye(a * b),
+    )
     for _ in range(15):
         scale = np.exp(np.clip(settings @ features, -30, 0) / 2)
         spread = inverse_root(identity + information * np.outer(scale, scale))

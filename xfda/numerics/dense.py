@@ -124,7 +124,11 @@ def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
 
     # In these coordinates the noise is white. A basis nearly as large as the grid leaves too little to measure it.
     spare = sums.cells / sums.weight - basis.size
-    noise = max(sums.squares / sums.weight - np.trace(second), 0) / spare if spare > 0.15 * projection.time.size else plan.level
+    noise = (
+        max(sums.squares / sums.weight - np.trace(second), 0) / spare
+        if spare > 0.15 * projection.time.size
+        else plan.level
+    )
     noise *= plan.white
     signal = _without_noise(values, noise, basis.size / df)
     rank = int(np.count_nonzero(signal > 1e-10 * values[0]))
@@ -140,7 +144,17 @@ def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
     mean = projection.centre + projection.coefficients(first)
     shape = plan.noise / plan.level if plan.level else np.ones(NODES)
     # A fitted eigenfunction is off by noise in every basis function, which acts on a prediction as extra variance.
-    process = Process(basis, mean, scales**2, functions, total, plan.nodes, noise * shape, mean_error * plan.free_mean, np.eye(kept) / count)
+    process = Process(
+        basis,
+        mean,
+        scales**2,
+        functions,
+        total,
+        plan.nodes,
+        noise * shape,
+        mean_error * plan.free_mean,
+        np.eye(kept) / count,
+    )
     return process
 
 
@@ -177,7 +191,9 @@ def _plan(grid: Grid, filled: Grid, request: Request, subjects: int) -> _Plan:
     return _Plan(projection.centred(mean), request.free_mean, nodes, noise, white)
 
 
-def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int, predictor: bool) -> tuple[int, Projection, float]:
+def _choose_size(
+    time: Floats, mean: Floats, deviations: Floats, seen: float, subjects: int, predictor: bool
+) -> tuple[int, Projection, float]:
     """Grow the basis until growing it further removes nothing but white noise.
 
     Also returns the last projection tried, and the share of its residuals that is noise.
@@ -196,7 +212,9 @@ def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, su
             added = size - small.basis.size
             noise = around / ((n - 1) * (seen * time.size - size))
             excess = 1.0 if seen == 1 else 1.3  # filled holes are not quite white
-            white = small_around - around <= excess * noise * (n - 1) * added * (1.02 + 3 * np.sqrt(2 / ((n - 1) * added)))
+            white = small_around - around <= excess * noise * (n - 1) * added * (
+                1.02 + 3 * np.sqrt(2 / ((n - 1) * added))
+            )
             white &= small_mean - of_mean <= excess * noise * added * (1 + 3 * np.sqrt(2 / added))
             if white or small_around + small_mean <= negligible * total:
                 # All the subjects can resolve more than the pilot does.
@@ -205,7 +223,10 @@ def _choose_size(time: Floats, mean: Floats, deviations: Floats, seen: float, su
     # Still not white: split the residuals into a flat spectrum and a random walk's.
     ends = tried[max(-3, -len(tried))], tried[-1]
     cutoffs = np.array([projection.basis.size for projection, _, _ in ends]) / (seen * time.size)
-    levels, walk = np.array([around for _, around, _ in ends]) / (1 - cutoffs), 1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs)
+    levels, walk = (
+        np.array([around for _, around, _ in ends]) / (1 - cutoffs),
+        1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs),
+    )
     rough = (levels[0] - levels[1]) / max(walk[0] - walk[1], 1e-9) * walk[1]
     return min(time.size, largest), tried[-1][0], float(np.clip(1 - rough / (levels[1] or 1), 0, 1))
 
@@ -227,7 +248,9 @@ def _splines(time: Floats, size: int) -> Basis:
 def _noise_profile(probe: Projection, deviations: Floats, seen: np.ndarray, nodes: Floats) -> Floats:
     """Residual variance near each node, or its average where it does not clearly vary."""
     hats = Basis(nodes, order=2)(probe.time)
-    df = np.maximum(seen.sum(axis=0) * (1 - 1 / len(seen)) * np.maximum(1 - probe.leverage / seen.mean(), 0.05) @ hats, 1e-9)
+    df = np.maximum(
+        seen.sum(axis=0) * (1 - 1 / len(seen)) * np.maximum(1 - probe.leverage / seen.mean(), 0.05) @ hats, 1e-9
+    )
     squares = np.square(probe.residuals(deviations) * seen).sum(axis=0) @ hats
     level = squares.sum() / df.sum()
     if level <= 1e-20 * np.square(deviations).mean():

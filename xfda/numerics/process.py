@@ -45,7 +45,9 @@ class Process:
         """A scalar, as a constant curve on [0, 1] that is measured once, exactly."""
         ends = np.array([0.0, 1.0])
         covariance, noise = np.array([[variance]]), np.full(2, 1e-9 * variance)
-        process = cls.from_covariance(Basis(ends, order=1), np.array([mean]), covariance, ends, noise, np.sqrt(covariance / subjects))
+        process = cls.from_covariance(
+            Basis(ends, order=1), np.array([mean]), covariance, ends, noise, np.sqrt(covariance / subjects)
+        )
         return process.with_error(3 * covariance / subjects)
 
     def with_error(self, covariance: Floats) -> Process:
@@ -79,7 +81,9 @@ class Process:
     @property
     def varies(self) -> bool:
         """Whether subjects differ by more than rounding."""
-        return bool(self.total_variance > (1e-10 * self.average_noise + 1e-26 * np.mean(self.mean**2)) * self.basis.span)
+        return bool(
+            self.total_variance > (1e-10 * self.average_noise + 1e-26 * np.mean(self.mean**2)) * self.basis.span
+        )
 
     @property
     def average_noise(self) -> float:

@@ -72,7 +72,9 @@ class Projection:
 
 
 @kernel
-def _moments(value: Floats, offset: Floats, weights: Floats, bounds: Ints, starts: Ints, data: Floats) -> tuple[Floats, Floats]:
+def _moments(
+    value: Floats, offset: Floats, weights: Floats, bounds: Ints, starts: Ints, data: Floats
+) -> tuple[Floats, Floats]:
     moments, squares, row = np.empty((len(value), len(starts))), np.empty(len(value)), np.empty(len(offset))
     for i in range(len(value)):
         total = 0.0

@@ -77,7 +77,9 @@ def fit_surface(
     moment = (one.T @ normal.moment @ other).reshape(FOLDS, size)
     # Cross-validation may shrink a cross-covariance to nothing, but a variance is known to be there.
     strengths = PENALTIES[PENALTIES <= 0.01] if len(means) == 1 else PENALTIES
-    coefficients, penalty = _solve(Normal(normal.weight, gram, moment), np.eye(size), strengths if penalty is None else np.array([penalty]))
+    coefficients, penalty = _solve(
+        Normal(normal.weight, gram, moment), np.eye(size), strengths if penalty is None else np.array([penalty])
+    )
     return one @ coefficients.reshape(left.size, right.size) @ other.T, penalty
 
 
@@ -208,7 +210,9 @@ def _diagonal_sums(block: Block, mean: Mean, covariance: Floats) -> _Diagonal:
     def terms(piece: Block) -> _Diagonal:
         points = _residuals(piece.curves[0].points, mean)
         design, weights = mean.basis(points.time), piece.weights[points.owner]
-        rows = np.array([weights, weights * points.value**2, weights * np.einsum("jk,jk->j", design @ covariance, design)])
+        rows = np.array(
+            [weights, weights * points.value**2, weights * np.einsum("jk,jk->j", design @ covariance, design)]
+        )
         middle = np.abs(points.time - np.mean(mean.basis.domain)) <= mean.basis.span * (0.25 + 1e-7)
         scores = points.totals(design * points.value[:, None]) * (piece.weights / np.maximum(points.counts, 1))[:, None]
         return _Diagonal(rows @ middle, rows.sum(axis=1), scores.T @ scores)

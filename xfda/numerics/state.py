@@ -39,7 +39,9 @@ class State:
         loading_prior = function_prior(space, gaussian, 0.15)
         values, vectors = eigen(loading_prior.root @ loading_prior.root.T)
         # Unequal shares: columns of equal length could be rotated into each other by rounding.
-        loadings = (vectors * np.sqrt(np.abs(values) * 0.6 / values.sum()))[:, :4] * np.linspace(1.1, 0.8, 4)[: len(values)]
+        loadings = (vectors * np.sqrt(np.abs(values) * 0.6 / values.sum()))[:, :4] * np.linspace(1.1, 0.8, 4)[
+            : len(values)
+        ]
         return cls(
             space,
             mean,
@@ -86,4 +88,6 @@ class State:
 
     def penalty(self, priors: State) -> float:
         """Minus the log prior density of all parameters."""
-        return 0.5 * float(np.square(self.position(priors)).sum() + np.square(priors.mean_prior.whitener @ self.mean).sum())
+        return 0.5 * float(
+            np.square(self.position(priors)).sum() + np.square(priors.mean_prior.whitener @ self.mean).sum()
+        )

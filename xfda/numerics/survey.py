@@ -54,7 +54,9 @@ class Survey:
         if self.per_time.all():
             return self
         keep = self.per_time > 0
-        return replace(self, per_time=self.per_time[keep], sample=replace(self.sample, curves=(self.sample.curves[0].where(keep),)))
+        return replace(
+            self, per_time=self.per_time[keep], sample=replace(self.sample, curves=(self.sample.curves[0].where(keep),))
+        )
 
 
 @dataclass(frozen=True)
@@ -151,7 +153,9 @@ def rekeyed(block: Block, variables: Sequence[int]) -> Block:
         else:
             points = curves.points
             ends = np.where(points.counts > 0, [points.offsets[:-1], points.offsets[1:] - 1], -1)
-            marks.extend([*np.append(points.time, -np.inf)[ends], *np.append(points.value, -np.inf)[ends], points.counts * 1.0])
+            marks.extend(
+                [*np.append(points.time, -np.inf)[ends], *np.append(points.value, -np.inf)[ends], points.counts * 1.0]
+            )
     keys = np.empty(len(block))
     keys[np.lexsort([block.keys, *marks])] = (np.arange(len(block)) + 0.5) * (np.sqrt(5) - 1) / 2 % 1
     return replace(block, keys=keys).take(np.argsort(keys))

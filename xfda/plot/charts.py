@@ -15,14 +15,20 @@ def band(curve: xr.DataArray, bounds: xr.DataArray | None, ax: Any = None, zero:
     """A curve, or one for each entry of its first dimension, with shaded bounds."""
     ax, time = axes(ax), curve[curve.dims[-1]]
     values = curve.values.reshape(-1, time.size)
-    names = [", ".join(map(str, np.atleast_1d(key))) for key in curve.stack(_all=curve.dims[:-1])._all.values] if curve.ndim > 1 else [""]
+    names = (
+        [", ".join(map(str, np.atleast_1d(key))) for key in curve.stack(_all=curve.dims[:-1])._all.values]
+        if curve.ndim > 1
+        else [""]
+    )
     for place, name in enumerate(names):
         (line,) = ax.plot(positions(time), values[place], label=text(name))
         if bounds is not None:
             low, high = bounds.values.reshape(-1, time.size, 2)[place].T
             ax.fill_between(positions(time), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     if curve.ndim > 1:
-        ax.legend(title=text(", ".join(map(str, curve.dims[:-1]))), frameon=False, fontsize="small", title_fontsize="small")
+        ax.legend(
+            title=text(", ".join(map(str, curve.dims[:-1]))), frameon=False, fontsize="small", title_fontsize="small"
+        )
     if zero:
         zero_line(ax)
     name_axis(ax.xaxis, time)
@@ -34,7 +40,9 @@ def lines(functions: xr.DataArray, ax: Any = None, shares: xr.DataArray | None =
     """Numbered functions, with their shares in the legend."""
     dim = functions.dims[0]
     if shares is not None:
-        functions = functions.assign_coords({dim: [f"{k}: {float(shares.sel({dim: k})):.1%}" for k in functions[dim].values]})
+        functions = functions.assign_coords(
+            {dim: [f"{k}: {float(shares.sel({dim: k})):.1%}" for k in functions[dim].values]}
+        )
     return band(functions, None, ax, zero=True)
 
 
@@ -54,7 +62,9 @@ def surface(values: xr.DataArray, ax: Any = None, bounds: xr.DataArray | None = 
     """A surface, with its first dimension across. Where the bounds exclude zero it is outlined and dotted."""
     ax, (across, up) = axes(ax), (values[dim] for dim in values.dims)
     x, y = positions(across), positions(up)
-    mesh = ax.pcolormesh(x, y, values.values.T, shading="nearest", rasterized=True, **colour_scale(values.values, diverging))
+    mesh = ax.pcolormesh(
+        x, y, values.values.T, shading="nearest", rasterized=True, **colour_scale(values.values, diverging)
+    )
     ax.figure.colorbar(mesh, ax=ax).set_label(label(values))
     if bounds is not None:
         clear = np.maximum(bounds.values[..., 0], -bounds.values[..., 1]).T
@@ -95,7 +105,9 @@ def scores(values: xr.DataArray, component: int = 1, ax: Any = None) -> Any:
 def finite(*arrays: xr.DataArray) -> list[Any]:
     """The entries that all the arrays have, from at most the first million subjects."""
     parts = [array[:1_000_000].data for array in arrays]
-    flat = [np.ravel(part) for part in (engine.compute(parts, "scoring") if any(map(engine.is_chunked, parts)) else parts)]
+    flat = [
+        np.ravel(part) for part in (engine.compute(parts, "scoring") if any(map(engine.is_chunked, parts)) else parts)
+    ]
     keep = np.all([values == values for values in flat], axis=0)
     return [values[keep] for values in flat]
 
@@ -105,13 +117,19 @@ def cloud(x: Any, y: Any, ax: Any, **style: Any) -> None:
     if len(x) <= MOST_POINTS:
         ax.scatter(x, y, s=12 if len(x) < 500 else 5, alpha=0.6, linewidths=0, **style)
         return
-    numbers = [np.asarray(axis.convert_units(v), float) for axis, v in ((ax.xaxis, x), (ax.yaxis, y)) if axis.update_units(v) or True]
+    numbers = [
+        np.asarray(axis.convert_units(v), float)
+        for axis, v in ((ax.xaxis, x), (ax.yaxis, y))
+        if axis.update_units(v) or True
+    ]
     counts, across, up = np.histogram2d(numbers[0], numbers[1], bins=80)
     mesh = ax.pcolormesh(across, up, np.where(counts > 0, counts, np.nan).T, norm="log", rasterized=True)
     ax.figure.colorbar(mesh, ax=ax).set_label("count")
 
 
-def scatter(x: xr.DataArray, y: xr.DataArray, ax: Any = None, groups: xr.DataArray | None = None, zero: bool = False) -> Any:
+def scatter(
+    x: xr.DataArray, y: xr.DataArray, ax: Any = None, groups: xr.DataArray | None = None, zero: bool = False
+) -> Any:
     """One array against another, coloured by group."""
     ax = axes(ax)
     across = x.copy(data=positions(x)) if x.dtype.kind in "mO" else x
@@ -145,7 +163,9 @@ def trace(values: xr.DataArray, chosen: float, ax: Any = None, log: bool = False
         ax.plot(along.values, values.values, "o-", markersize=3)
     for series in values if values.ndim > 1 else ():
         name = series[values.dims[0]].item()
-        ax.plot(along.values, series.values, **({"label": text(name)} if name in named else {"color": "0.75", "zorder": 0}))
+        ax.plot(
+            along.values, series.values, **({"label": text(name)} if name in named else {"color": "0.75", "zorder": 0})
+        )
     if len(named):
         ax.legend(frameon=False, fontsize="small")
     ax.axvline(chosen, color="0.3", linestyle=":")

@@ -17,7 +17,9 @@ from xfda.plot import charts
 from xfda.plot.style import axes, label, name_axis, positions, text
 
 
-def plot_curves(data: Data, variable: str | None = None, *, by: str | None = None, most: int = 200, ax: Any = None) -> Any:
+def plot_curves(
+    data: Data, variable: str | None = None, *, by: str | None = None, most: int = 200, ax: Any = None
+) -> Any:
     """Draw the raw curves of up to `most` subjects, coloured by the levels of the scalar `by`. Returns the Axes."""
     panel = Panel(data, variable)
     factor = None if by is None else levels_of(panel, panel.find(by), 20)
@@ -49,7 +51,10 @@ def plot_design(data: Data, variable: str | None = None, other: str | None = Non
     here = np.repeat(np.arange(x.time.size), repeats)
     there = np.arange(repeats.sum()) + np.repeat(y.offsets[x.owner] - np.cumsum(repeats) + repeats, repeats)
     keep = (here != there) | (other is not None)
-    s, t = (_times(r.variable.axis, p.time[places[keep]]) for r, p, places in zip(readings, (x, y), (here, there), strict=True))
+    s, t = (
+        _times(r.variable.axis, p.time[places[keep]])
+        for r, p, places in zip(readings, (x, y), (here, there), strict=True)
+    )
     ax = axes(ax)
     charts.cloud(positions(s), positions(t), ax)
     name_axis(ax.xaxis, s, text(f"{readings[0].variable.name} at "))
@@ -57,7 +62,9 @@ def plot_design(data: Data, variable: str | None = None, other: str | None = Non
     return ax
 
 
-def measurements(data: Data | Panel, name: str, columns: Any = (), most: int | None = None) -> tuple[Block, xr.DataArray, xr.DataArray]:
+def measurements(
+    data: Data | Panel, name: str, columns: Any = (), most: int | None = None
+) -> tuple[Block, xr.DataArray, xr.DataArray]:
     """A sample of subjects, and their times and values end to end."""
     panel = data if isinstance(data, Panel) else Panel(data, name)
     reading = panel.curve(name)

@@ -30,19 +30,25 @@ def grid(drawings: Sequence[Drawing], columns: int, ax: Any = None, **options: A
     rows = -(-len(drawings) // columns)
     if ax is None:
         size = max(4.2 * columns, 5.6), max(3.2 * rows, 3.8)
-        every = pyplot().subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, **options)[1].ravel()
+        every = (
+            pyplot().subplots(rows, columns, figsize=size, layout="constrained", squeeze=False, **options)[1].ravel()
+        )
         for spare in every[len(drawings) :]:
             spare.remove()
     else:
         every = np.ravel(ax)
         if len(every) < len(drawings):
-            raise ValueError(f"This figure has {len(drawings)} panels, so ax= needs as many Axes; or draw one kind of plot.")
+            raise ValueError(
+                f"This figure has {len(drawings)} panels, so ax= needs as many Axes; or draw one kind of plot."
+            )
     for draw, own in zip(drawings, every, strict=False):
         draw(own)
     return every[0].figure
 
 
-def subjects(ds: xr.Dataset, variable: Variable, curves: xr.DataArray, bounds: xr.DataArray | None, ax: Any = None) -> Any:
+def subjects(
+    ds: xr.Dataset, variable: Variable, curves: xr.DataArray, bounds: xr.DataArray | None, ax: Any = None
+) -> Any:
     """A panel for each subject: its curve, its interval and its measurements."""
     dim = curves.dims[0]
 
@@ -50,7 +56,13 @@ def subjects(ds: xr.Dataset, variable: Variable, curves: xr.DataArray, bounds: x
         charts.band(curves[place], None if bounds is None else bounds[place], ax)
         if has(variable.name, ds.variables):
             _, time, value = measurements(ds.isel({dim: [place]}), variable.name)
-            ax.plot(charts.positions(time), np.log(value.values) if variable.log else value.values, "o", color="C3", markersize=4 if value.size < 40 else 1.5)
+            ax.plot(
+                charts.positions(time),
+                np.log(value.values) if variable.log else value.values,
+                "o",
+                color="C3",
+                markersize=4 if value.size < 40 else 1.5,
+            )
         ax.set_title(text(f"{dim} {curves[dim].values[place]}"), fontsize="medium")
 
     return grid([partial(draw, place) for place in range(curves.sizes[dim])], 3, ax, sharex=True, sharey=True)

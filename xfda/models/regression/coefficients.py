@@ -50,7 +50,9 @@ class Coefficient:
             continuous = [axis for axis, side in enumerate(self.sides) if side.coarse is not None]
             root = np.moveaxis(root, continuous, range(-1 - len(continuous), -1))
             critical = bands.simultaneous(root.reshape(-1, *root.shape[-1 - len(continuous) :]), level, df)
-        return self._label(with_bounds(self._estimate(), critical * self._error()), self.attrs | {"level": level}, bound=BOUNDS)
+        return self._label(
+            with_bounds(self._estimate(), critical * self._error()), self.attrs | {"level": level}, bound=BOUNDS
+        )
 
     def _estimate(self) -> Floats:
         return (_expand(self.values, [side.matrix for side in self.sides]) + self.shift) * self.support
@@ -58,12 +60,23 @@ class Coefficient:
     def _error(self) -> Floats:
         # Contract the covariance one axis at a time, so that no array has a column for each point of a surface.
         count, flat = len(self.sides), self.spread.reshape(self.values.size, -1)
-        covariance = (flat @ flat.T).reshape(self.values.shape * 2).transpose([axis + count * k for axis in range(count) for k in (0, 1)])
-        squares = [(side.matrix[:, :, None] * side.matrix[:, None]).reshape(len(side.matrix), -1) for side in self.sides]
-        return np.sqrt(np.maximum(_expand(covariance.reshape([size**2 for size in self.values.shape]), squares), 0)) * self.support
+        covariance = (
+            (flat @ flat.T)
+            .reshape(self.values.shape * 2)
+            .transpose([axis + count * k for axis in range(count) for k in (0, 1)])
+        )
+        squares = [
+            (side.matrix[:, :, None] * side.matrix[:, None]).reshape(len(side.matrix), -1) for side in self.sides
+        ]
+        return (
+            np.sqrt(np.maximum(_expand(covariance.reshape([size**2 for size in self.values.shape]), squares), 0))
+            * self.support
+        )
 
     def _label(self, values: Floats, attrs: dict[str, Any], **more: Any) -> xr.DataArray:
-        coords = {str(side.coordinate.dims[0]): side.coordinate for side in self.sides if side.coordinate is not None} | more
+        coords = {
+            str(side.coordinate.dims[0]): side.coordinate for side in self.sides if side.coordinate is not None
+        } | more
         return labelled(values.reshape([np.size(labels) for labels in coords.values()]), coords, self.name, attrs)
 
 
@@ -117,4 +130,6 @@ class ByTerm(Mapping[str, xr.DataArray]):
 
     def __repr__(self) -> str:
         width = max(map(len, self))
-        return "\n".join(f"{name:<{width}}  {f'{float(a):.5g}' if not a.ndim else dict(a.sizes)}" for name, a in self.items())
+        return "\n".join(
+            f"{name:<{width}}  {f'{float(a):.5g}' if not a.ndim else dict(a.sizes)}" for name, a in self.items()
+        )

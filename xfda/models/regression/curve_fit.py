@@ -73,16 +73,24 @@ class CurveFLM(FLM):
         return self._curves(new, at, partial(_expected, True), True)
 
     @serial_blas()
-    def predict_interval(self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False) -> xr.DataArray:
+    def predict_interval(
+        self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False
+    ) -> xr.DataArray:
         """Pointwise intervals for a new subject's curve, with a dimension ``bound``; with `noise`, for a measurement of it."""
         self._require_inference()
-        return self._curves(new, at, partial(_interval, False, bands.pointwise(level, self._residual_df), noise), False, bound=BOUNDS)
+        return self._curves(
+            new, at, partial(_interval, False, bands.pointwise(level, self._residual_df), noise), False, bound=BOUNDS
+        )
 
     @serial_blas()
-    def forecast_interval(self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False) -> xr.DataArray:
+    def forecast_interval(
+        self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False
+    ) -> xr.DataArray:
         """The intervals that go with `forecast`."""
         self._require_inference()
-        return self._curves(new, at, partial(_interval, True, bands.pointwise(level, self._residual_df), noise), True, bound=BOUNDS)
+        return self._curves(
+            new, at, partial(_interval, True, bands.pointwise(level, self._residual_df), noise), True, bound=BOUNDS
+        )
 
     @serial_blas()
     def prediction_variance(self, new: NewData, *, at: Any = None) -> xr.Dataset:
@@ -94,7 +102,12 @@ class CurveFLM(FLM):
         self._require_inference()
         parts = [*self._estimate.spreads, "residual"]
         found = self._curves(new, at, partial(curve_prediction.variances, seen=False), False, part=np.array(parts))
-        return xr.Dataset({p: found.sel(part=p, drop=True).assign_attrs(self._response.attrs(p + " variance of {}", 2)) for p in parts})
+        return xr.Dataset(
+            {
+                p: found.sel(part=p, drop=True).assign_attrs(self._response.attrs(p + " variance of {}", 2))
+                for p in parts
+            }
+        )
 
     @serial_blas()
     def residuals(self, data: NewData) -> xr.DataArray:
@@ -111,7 +124,9 @@ class CurveFLM(FLM):
         """
         from xfda.plot import charts
 
-        return self._plot(self._term_panels() | {"r_squared": lambda ax: charts.band(self.r_squared_at(), None, ax)}, kind, ax)
+        return self._plot(
+            self._term_panels() | {"r_squared": lambda ax: charts.band(self.r_squared_at(), None, ax)}, kind, ax
+        )
 
     def plot_residuals(self, data: NewData, *, ax: Any = None) -> Any:
         """Draw the residuals against time."""
@@ -162,14 +177,19 @@ class CurveFLM(FLM):
 
     def _completed(self, coefficient: Coefficient, place: int, at: Any) -> Coefficient:
         surface, term = self._estimate.surface, self._design.terms[place]
-        side = side_along(self._response, surface.basis, np.eye(surface.basis.size), at, "t" if term.integrates else None)
+        side = side_along(
+            self._response, surface.basis, np.eye(surface.basis.size), at, "t" if term.integrates else None
+        )
         coefficient = replace(coefficient, sides=[*coefficient.sides, side])
         times = self._response.times(own_times(at, self._response))[0]
         if not place:
             return replace(coefficient, shift=surface.offset_basis.evaluate(surface.offset, times))
         if term.timed and term.integrates:
             margin = self._specification.margins[term.curves[0].variable]
-            return replace(coefficient, support=margin.times(own_times(at, margin))[0][:, None] <= times + 1e-9 * surface.basis.span)
+            return replace(
+                coefficient,
+                support=margin.times(own_times(at, margin))[0][:, None] <= times + 1e-9 * surface.basis.span,
+            )
         return coefficient
 
     def _variances(self, times: Floats) -> tuple[Floats, Floats]:
@@ -180,7 +200,11 @@ class CurveFLM(FLM):
     def _curves(self, new: NewData, at: Any, function: Callable[..., Floats], seen: bool, **more: Any) -> xr.DataArray:
         panel, estimate = self._panel(new, seen), self._estimate
         targets = Targets.of(panel, self._response, at)
-        response = (self._specification.response.reading(panel, required=False), estimate.surface.basis.domain) if seen else None
+        response = (
+            (self._specification.response.reading(panel, required=False), estimate.surface.basis.domain)
+            if seen
+            else None
+        )
         size = estimate.surface.basis.size
         width = max(spread.shape[2] for spread in estimate.spreads.values()) if more else 0
         plain = not (more or seen or targets.columns or self._design.size > self._design.fixed)
@@ -190,15 +214,23 @@ class CurveFLM(FLM):
         return targets.label(panel, rows, self._response.name, self._response.attrs("{}"), **more)
 
 
-def _at_targets(function: Callable[..., Floats], estimate: CurveEstimate, design: Design, shared: Floats | None, features: Features) -> Floats:
+def _at_targets(
+    function: Callable[..., Floats], estimate: CurveEstimate, design: Design, shared: Floats | None, features: Features
+) -> Floats:
     return function(estimate, design, features, target_times(features.block, shared))
 
 
 def _expected(seen: bool, estimate: CurveEstimate, design: Design, features: Features, times: Floats) -> Floats:
-    return curve_prediction.forecast(estimate, design, features, times) if seen else estimate.surface.on(design, features, times)
+    return (
+        curve_prediction.forecast(estimate, design, features, times)
+        if seen
+        else estimate.surface.on(design, features, times)
+    )
 
 
-def _interval(seen: bool, critical: float, noise: bool, estimate: CurveEstimate, design: Design, features: Features, times: Floats) -> Floats:
+def _interval(
+    seen: bool, critical: float, noise: bool, estimate: CurveEstimate, design: Design, features: Features, times: Floats
+) -> Floats:
     variance = curve_prediction.variances(estimate, design, features, times, seen).sum(axis=-1)
     variance += estimate.errors.process.noise_at(times) if noise else 0
     return with_bounds(_expected(seen, estimate, design, features, times), critical * np.sqrt(variance))

@@ -69,7 +69,13 @@ class FLM(Result):
     def tests(self) -> pd.DataFrame:
         """A row for each term: its kind, effective degrees of freedom, and the test that it has no effect."""
         df, tests = self._term_figures
-        columns = {"kind": self._kinds[1:], "edf": df[1:], "statistic": tests[:, 0], "df": tests[:, 1], "p_value": tests[:, 2]}
+        columns = {
+            "kind": self._kinds[1:],
+            "edf": df[1:],
+            "statistic": tests[:, 0],
+            "df": tests[:, 1],
+            "p_value": tests[:, 2],
+        }
         return pd.DataFrame(columns, pd.Index([label.label for label in self._specification.terms[1:]], name="term"))
 
     @property
@@ -117,10 +123,14 @@ class FLM(Result):
         def kind(part: Any, levels: Any) -> str:
             if isinstance(part, ScalarPart):
                 return "factor" if levels else "scalar"
-            return {"measured": "concurrent, as measured", "concurrent": "concurrent, smoothed"}.get(part.kind, part.kind)
+            return {"measured": "concurrent, as measured", "concurrent": "concurrent, smoothed"}.get(
+                part.kind, part.kind
+            )
 
         pairs = zip(self._design.terms, self._specification.terms, strict=True)
-        return [" x ".join(kind(p, name.levels) for p, name in zip(t.parts, label.parts, strict=True)) for t, label in pairs]
+        return [
+            " x ".join(kind(p, name.levels) for p, name in zip(t.parts, label.parts, strict=True)) for t, label in pairs
+        ]
 
     def _coefficient(self, name: str, at: Any) -> Coefficient:
         specification = self._specification
@@ -133,7 +143,9 @@ class FLM(Result):
             variable = specification.inputs[own.input].variable
             units.append((variable.units, -1))
             if isinstance(part, ScalarPart):
-                sides.append(Side(np.eye(part.size), xr.Variable(variable.name, list(own.levels)) if own.levels else None))
+                sides.append(
+                    Side(np.eye(part.size), xr.Variable(variable.name, list(own.levels)) if own.levels else None)
+                )
             elif any(part is other for other in integrated):
                 sides.append(side_along(specification.margins[own.input], part.basis, part.functions, at, next(names)))
                 units.append((specification.margins[own.input].axis.units, -1))
@@ -141,10 +153,15 @@ class FLM(Result):
                 sides.append(Side(part.functions, None))
         matrix, (values, spread) = reporting_map(self._design, specification.terms, place), self._parameters()
         shape = *(part.size for part in term.parts), values.shape[1]
-        attrs = described(f"effect of {label.label} on {response.long_name}" if place else f"intercept of {response.long_name}", *units)
+        attrs = described(
+            f"effect of {label.label} on {response.long_name}" if place else f"intercept of {response.long_name}",
+            *units,
+        )
         rows = np.flatnonzero(matrix.any(axis=0))
         spread = np.tensordot(matrix[:, rows], spread[rows], 1).reshape(*shape, spread.shape[2])
-        return self._completed(Coefficient(label.label, attrs, sides, (matrix @ values).reshape(shape), spread), place, at)
+        return self._completed(
+            Coefficient(label.label, attrs, sides, (matrix @ values).reshape(shape), spread), place, at
+        )
 
     @property
     def _margins(self) -> tuple[Margin, ...]:
@@ -186,7 +203,10 @@ class FLM(Result):
     def _facts(self) -> dict[str, str]:
         own = self._specification
         left_out = f" ({own.left_out:,} left out for a missing response or scalar)" if own.left_out else ""
-        method = ", ".join(f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}" for name, value in self._choices.items())
+        method = ", ".join(
+            f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}"
+            for name, value in self._choices.items()
+        )
         facts = {"subjects": f"{own.subjects:,}{left_out}", "method": self.method + f" ({method})" * bool(method)}
         curves = [(m, p) for m, p in zip(own.margins, self._design.joint.processes, strict=True) if m.variable.axis]
         facts |= {m.name: f"curve, {m.describe(p.basis.domain)}" for m, p in curves if len(curves) <= 8}
@@ -215,7 +235,9 @@ class FLM(Result):
             factors = {self._specification.inputs[p.input].variable.name: p.levels for p in label.parts if p.levels}
             if axes == 2 and factors:
                 for key in pd.MultiIndex.from_product(list(factors.values())):
-                    panels[f"{label.label}[{', '.join(map(str, key))}]"] = partial(draw, label.label, dict(zip(factors, key, strict=True)))
+                    panels[f"{label.label}[{', '.join(map(str, key))}]"] = partial(
+                        draw, label.label, dict(zip(factors, key, strict=True))
+                    )
             elif axes in (1, 2) and term.size:
                 panels[label.label] = partial(draw, label.label, {})
         return panels

@@ -34,7 +34,6 @@ from xfda.numerics.survey import survey
 Counts = int | float | Mapping[str, int | float] | None
 
 
-
 @engine.serial_blas()
 def flm(
     data: Data,
@@ -97,8 +96,10 @@ def flm(
     one_of("criterion", criterion, ("aic", "bic"))
     one_of("penalty_order", penalty_order, (1, 2))
     if n_components is not None and method == "auto":
-        raise ValueError("n_components= goes with method='frrk', 'eigenbasis' or 'fpc'; the default method truncates nothing.")
-    if penalty is not None and (method != "frrk" and select != "varying" or not penalty > 0):
+        raise ValueError(
+            "n_components= goes with method='frrk', 'eigenbasis' or 'fpc'; the default method truncates nothing."
+        )
+    if penalty is not None and ((method != "frrk" and select != "varying") or not penalty > 0):
         raise ValueError("penalty= is a positive number, and goes with method='frrk' or select='varying'.")
     if select and method != "auto":
         raise ValueError(f"select= does not go with method={method!r}.")
@@ -111,10 +112,14 @@ def flm(
     setup = Setup(panel, parsed, replace(options, basis=basis, domain=domain, weights=weights))
     name, fit = parsed.response.label, None
     if isinstance(n_components, Mapping):
-        n_components = {find(key, [a.name for a in (parsed.response, *parsed.atoms)]): count for key, count in n_components.items()}
+        n_components = {
+            find(key, [a.name for a in (parsed.response, *parsed.atoms)]): count for key, count in n_components.items()
+        }
     if setup.curve_response:
         if not chosen.linear or select or parsed.offsets or method == "fpc":
-            raise DataError(f"{name!r} is a curve, but family=, link=, select=, offsets and method='fpc' are for a scalar response.")
+            raise DataError(
+                f"{name!r} is a curve, but family=, link=, select=, offsets and method='fpc' are for a scalar response."
+            )
         if method == "frrk":
             fit = _frrk(setup, formula, n_components, criterion, same_time)
         else:
@@ -122,9 +127,14 @@ def flm(
     elif method in ("frrk", "eigenbasis"):
         raise DataError(f"method={method!r} needs a curve response, but {name!r} has one value a subject.")
     else:
-        fit = _scalar_response(setup, formula, chosen, method, n_components, select, (penalty, standardize, penalty_order))
+        fit = _scalar_response(
+            setup, formula, chosen, method, n_components, select, (penalty, standardize, penalty_order)
+        )
     if not fit._estimate.converged:
-        warn(f"The fit of {formula!r} did not converge, so its estimates may be off. Look for outliers, or simplify it.", ConvergenceWarning)
+        warn(
+            f"The fit of {formula!r} did not converge, so its estimates may be off. Look for outliers, or simplify it.",
+            ConvergenceWarning,
+        )
     return fit
 
 
@@ -155,9 +165,10 @@ def _penalised_part(setup: Setup, model: Model, kind: str, place: int, process: 
         size = 20 if large else 14
     else:
         size = int(np.clip(170 // setup.curves, 12, 40))
-    import os
     # Sparse curves' smallest components are artefacts of estimation; dense ones' are real, however small.
-    return terms.curve_part(kind, place, process, size, float(os.environ.get("FA",2e-3)) if model.margins[place].report.method == "likelihood" else 1e-11)
+    return terms.curve_part(
+        kind, place, process, size, 2e-3 if model.margins[place].report.method == "likelihood" else 1e-11
+    )
 
 
 def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, replicates: int, seed: int) -> CurveFLM:
@@ -185,28 +196,56 @@ def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, rep
         share = (counts.get(margin.variable.name) if isinstance(counts, Mapping) else counts) or 0.85
         _count(share, margin.name, response, None)
         each = partial(engine.each, label="bootstrap")
-        estimate, choices = published.eigenbasis(setup.everything, setup.sample, design, response, projected, whole_number(share) or share, replicates, seed, each)
+        estimate, choices = published.eigenbasis(
+            setup.everything,
+            setup.sample,
+            design,
+            response,
+            projected,
+            whole_number(share) or share,
+            replicates,
+            seed,
+            each,
+        )
     return CurveFLM(setup.specification(formula, model, labels), design, method, choices, margin, estimate)
 
 
 def _frrk(setup: Setup, formula: str, counts: Counts, criterion: str, same_time: bool) -> CurveFLM:
     if [atom.role for term in setup.formula.terms for atom in term] != [None] or not setup.curves:
-        raise DataError(f"method='frrk' takes one curve as its predictor, as in 'y ~ x', not {formula!r}. The default method takes any.")
+        raise DataError(
+            f"method='frrk' takes one curve as its predictor, as in 'y ~ x', not {formula!r}. The default method takes any."
+        )
     study, model = setup.study, setup.predictors(default=False)
     own = study.model([setup.response])
     kept = [
-        _count(counts, margin.variable.name, process, None) or rkhs.choose_count(study.data(v), process, margin.subjects, criterion)
-        for v, margin, process in zip((0, setup.response), model.margins + own.margins, model.joint.processes + own.joint.processes, strict=True)
+        _count(counts, margin.variable.name, process, None)
+        or rkhs.choose_count(study.data(v), process, margin.subjects, criterion)
+        for v, margin, process in zip(
+            (0, setup.response), model.margins + own.margins, model.joint.processes + own.joint.processes, strict=True
+        )
     ]
     surface, report = rkhs_surface(study, (0, setup.response), same_time)
-    design, labels = setup.design(model, lambda kind, place, process, curves: published.score_part(place, process, kept[0]), uncertain=False)
+    design, labels = setup.design(
+        model, lambda kind, place, process, curves: published.score_part(place, process, kept[0]), uncertain=False
+    )
     estimate = published.frrk(setup.sample, design, own.joint.processes[0], kept[1], surface)
-    choices = {"criterion": criterion, "predictor_components": kept[0], "response_components": kept[1], "penalty": report.choices["penalty"]}
+    choices = {
+        "criterion": criterion,
+        "predictor_components": kept[0],
+        "response_components": kept[1],
+        "penalty": report.choices["penalty"],
+    }
     return CurveFLM(setup.specification(formula, model, labels), design, "frrk", choices, own.margins[0], estimate)
 
 
 def _scalar_response(
-    setup: Setup, formula: str, family: Family, method: str, counts: Counts, select: bool | str, lasso: tuple[float | None, bool, int]
+    setup: Setup,
+    formula: str,
+    family: Family,
+    method: str,
+    counts: Counts,
+    select: bool | str,
+    lasso: tuple[float | None, bool, int],
 ) -> ScalarFLM:
     problem = _checked_problem(setup, family)
     model = setup.predictors(default=method == "auto")
@@ -218,10 +257,17 @@ def _scalar_response(
             size = 20 if select == "varying" else 14
 
             def split(kind: str, place: int, process: Process, curves: int) -> CurvePart:
-                return selection.split_part(place, process, size if setup.study.bases[place] is None else 60, order, standardize)
+                return selection.split_part(
+                    place, process, size if setup.study.bases[place] is None else 60, order, standardize
+                )
 
             design, labels = setup.design(model, split, uncertain=select is True)
-            _check_selectable(setup, [label.label for t, label in zip(design.terms, labels, strict=True) if t.curves and len(t.parts) > 1], family, select)
+            _check_selectable(
+                setup,
+                [label.label for t, label in zip(design.terms, labels, strict=True) if t.curves and len(t.parts) > 1],
+                family,
+                select,
+            )
             if select == "varying":
                 estimate, found = selection.varying(problem, design, penalty)
                 choices["penalty"] = found.chosen
@@ -229,18 +275,31 @@ def _scalar_response(
                 design, estimate, found = selection.by_evidence(problem, design)
         elif method == "fpc":
             names = [margin.variable.name for margin in model.margins]
-            sizes = [_count(counts, name, process, 0.85) for name, process in zip(names, model.joint.processes, strict=True)]
-            design, labels = setup.design(model, lambda kind, place, process, _: published.score_part(place, process, sizes[place]), uncertain=False)
+            sizes = [
+                _count(counts, name, process, 0.85) for name, process in zip(names, model.joint.processes, strict=True)
+            ]
+            design, labels = setup.design(
+                model,
+                lambda kind, place, process, _: published.score_part(place, process, sizes[place]),
+                uncertain=False,
+            )
             if design.size >= setup.subjects:
-                raise DataError(f"method='fpc' would have {design.size} coefficients for {setup.subjects} subjects. Lower n_components.")
+                raise DataError(
+                    f"method='fpc' would have {design.size} coefficients for {setup.subjects} subjects. Lower n_components."
+                )
             setup.check_distinct(design, labels)
-            estimate, choices = scalar_fit.fit(problem, design, penalised=False), {f"components of {n}": k for n, k in zip(names, sizes, strict=True)}
+            estimate, choices = (
+                scalar_fit.fit(problem, design, penalised=False),
+                {f"components of {n}": k for n, k in zip(names, sizes, strict=True)},
+            )
         else:
             design, labels = setup.design(model, partial(_penalised_part, setup, model))
             setup.check_distinct(design, labels)
             estimate = scalar_fit.fit(problem, design)
     except InvalidStartError:
-        raise DataError(f"With the {family.link} link, the offset puts some means outside the {family.name} family's range. Use link='log'.") from None
+        raise DataError(
+            f"With the {family.link} link, the offset puts some means outside the {family.name} family's range. Use link='log'."
+        ) from None
     if estimate.separated:
         warn(
             f"The predictors separate the values of {setup.formula.response.label!r}, so the likelihood alone has no finite "
@@ -267,7 +326,9 @@ def _check_selectable(setup: Setup, interactions: list[str], family: Family, sel
 def _checked_problem(setup: Setup, family: Family) -> scalar_fit.Problem:
     name, factor = setup.formula.response.label, setup.responses[0].factor
     if factor and (len(factor.labels) > 2 or family.base != "binomial"):
-        raise DataError(f"The response {name!r} has the levels {listing(factor.labels)}. Two levels need family='binomial'; more need sir.")
+        raise DataError(
+            f"The response {name!r} has the levels {listing(factor.labels)}. Two levels need family='binomial'; more need sir."
+        )
     found = setup.responses_alone.sum(partial(_response_survey, family=family, name=name))
     if found.variance <= 1e-26 * found.level**2:
         raise DataError(f"The response {name!r} does not vary: it is {found.level:g} for every subject.")
@@ -279,6 +340,12 @@ def _checked_problem(setup: Setup, family: Family) -> scalar_fit.Problem:
 def _response_survey(block: Block, family: Family, name: str) -> Any:
     values = scalar_of(block.curves[-1])
     if not family.allows(values).all():
-        allowed = {"binomial": "from 0 to 1 (proportions go with weights= for the trials)", "poisson": "0 or more", "gamma": "above 0"}
-        raise DataError(f"{name!r} holds {values[~family.allows(values)][0]:g}, but a {family.name} response must be {allowed[family.base]}.")
+        allowed = {
+            "binomial": "from 0 to 1 (proportions go with weights= for the trials)",
+            "poisson": "0 or more",
+            "gamma": "above 0",
+        }
+        raise DataError(
+            f"{name!r} holds {values[~family.allows(values)][0]:g}, but a {family.name} response must be {allowed[family.base]}."
+        )
     return survey(block.only(-1))

@@ -53,11 +53,23 @@ def parse(text: str, names: Iterable[Any], others: Iterable[str]) -> Formula:
     if not isinstance(text, str) or text.count("~") != 1:
         raise DataError(f"A formula is text such as 'y ~ x + age', with one response before one '~', not {text!r}.")
     powers = [int(power) for power in re.findall(r"(?:\*\*|\^)\s*\(*\s*(\d+)", text)]
-    if len(text) > 20_000 or max(powers, default=0) > 3 or any(part.count("*") > 8 for part in text.split("+")) or text.count("*") > 60:
-        raise DataError("The formula is too large: terms may have up to four variables, and there may be up to 500 terms.")
+    if (
+        len(text) > 20_000
+        or max(powers, default=0) > 3
+        or any(part.count("*") > 8 for part in text.split("+"))
+        or text.count("*") > 60
+    ):
+        raise DataError(
+            "The formula is too large: terms may have up to four variables, and there may be up to 500 terms."
+        )
     try:
-        parsed: Any = DefaultFormulaParser().get_terms(text, context={"__formulaic_variables_available__": list(others)})
-        left, right = ([[(f.expr, f.eval_method.value) for f in term.factors] for term in side] for side in (parsed.lhs, parsed.rhs))
+        parsed: Any = DefaultFormulaParser().get_terms(
+            text, context={"__formulaic_variables_available__": list(others)}
+        )
+        left, right = (
+            [[(f.expr, f.eval_method.value) for f in term.factors] for term in side]
+            for side in (parsed.lhs, parsed.rhs)
+        )
     except (FormulaicError, SyntaxError, AttributeError, RecursionError) as error:
         cause = str(error).split("\n")[0] if isinstance(error, FormulaicError) else "it is not of the form 'y ~ terms'"
         raise DataError(f"The formula {text!r} cannot be read: {cause}") from error
@@ -65,12 +77,16 @@ def parse(text: str, names: Iterable[Any], others: Iterable[str]) -> Formula:
     if len(left) != 1 or len(left[0]) != 1 or (response := _atom(*left[0][0], names)).role:
         raise DataError(f"The formula {text!r} needs one variable, or its log, before the '~'.")
     if [("1", "literal")] not in right:
-        raise DataError("The intercept cannot be removed: curves are centred, so it carries their means. Drop the '- 1' or '0 +'.")
+        raise DataError(
+            "The intercept cannot be removed: curves are centred, so it carries their means. Drop the '- 1' or '0 +'."
+        )
     terms = [[_atom(*factor, names) for factor in term] for term in right if term != [("1", "literal")]]
     order = list(dict.fromkeys(atom for term in terms for atom in term))
     unique = list(dict.fromkeys(tuple(sorted(set(term), key=order.index)) for term in terms))
     if len(unique) > MOST_TERMS or any(len(term) > 4 for term in unique):
-        raise DataError(f"The formula is too large: terms may have up to four variables, and there may be up to {MOST_TERMS} terms.")
+        raise DataError(
+            f"The formula is too large: terms may have up to four variables, and there may be up to {MOST_TERMS} terms."
+        )
     if any(atom.name == response.name for atom in order):
         raise DataError(f"{response.name!r} is the response, so it cannot also be a predictor.")
     offsets = [term for term in unique if any(atom.role == "offset" for atom in term)]

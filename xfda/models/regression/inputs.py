@@ -37,10 +37,14 @@ class Input:
         """Without `strict`, an unknown level counts as missing."""
         name = self.variable.name
         if required and not has(name, panel.ds.variables):
-            raise DataError(f"The model needs {name!r}, which the new data lack. They have {listing(panel.ds.data_vars)}.")
+            raise DataError(
+                f"The model needs {name!r}, which the new data lack. They have {listing(panel.ds.data_vars)}."
+            )
         if self.factor is None or not has(name, panel.ds.variables):
             return reading_of(panel, self.variable)
-        return Reading(self.variable, Feed(partial(_indicator, self.factor, self.level, strict), (panel.column(name),)), None)
+        return Reading(
+            self.variable, Feed(partial(_indicator, self.factor, self.level, strict), (panel.column(name),)), None
+        )
 
 
 def _indicator(factor: Factor, level: int, strict: bool, values: Any) -> Grid:
@@ -52,7 +56,9 @@ def opened(data: roles.Data, text: str, without: str | None = None) -> tuple[Pan
     """The data's subjects, and the formula with its names resolved. A dot stands for all other variables but `without`."""
     ds = roles.with_subject_dims(roles.as_dataset(data))
     formula = parse(text, ds.variables, (str(name) for name in ds.data_vars if name != without))
-    return Panel(ds, max((atom.name for atom in (formula.response, *formula.atoms)), key=lambda name: ds.variables[name].ndim)), formula
+    return Panel(
+        ds, max((atom.name for atom in (formula.response, *formula.atoms)), key=lambda name: ds.variables[name].ndim)
+    ), formula
 
 
 def is_curve(panel: Panel, atom: Atom) -> bool:
@@ -84,7 +90,9 @@ def inputs_of(panel: Panel, atom: Atom, curve: bool, among: Any = None) -> list[
         first = int(factor.codes(np.array([atom.reference]))[0])
         factor = Factor(factor.name, (factor.labels[first], *factor.labels[:first], *factor.labels[first + 1 :]))
     if len(factor.labels) < 2:
-        raise DataError(f"The term {atom.label!r} does not vary: its only level is {listing(factor.labels)}. Leave it out.")
+        raise DataError(
+            f"The term {atom.label!r} does not vary: its only level is {listing(factor.labels)}. Leave it out."
+        )
     variable = Variable(atom.name, atom.name, "1", None)
     return [Input(variable, factor, level) for level in range(1, len(factor.labels))]
 

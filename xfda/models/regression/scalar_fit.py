@@ -21,7 +21,8 @@ from xfda.models.regression.coefficients import Coefficient, Side
 from xfda.models.regression.fit import FLM
 from xfda.models.regression.setup import reporting_map
 from xfda.models.study import one_of
-from xfda.models.units import described, product as unit_product
+from xfda.models.units import described
+from xfda.models.units import product as unit_product
 from xfda.numerics import bands
 from xfda.numerics.arrays import Floats
 from xfda.numerics.regression import scalar_prediction
@@ -72,13 +73,21 @@ class ScalarFLM(FLM):
         rows: dict[str, tuple[float, float]] = {}
         for place, term in enumerate(self._design.terms):
             if self.method == "fpc" or not term.curves:
-                matrix = reporting_map(self._design, self._specification.terms, place) * self._score_scales(term)[:, None]
+                matrix = (
+                    reporting_map(self._design, self._specification.terms, place) * self._score_scales(term)[:, None]
+                )
                 estimates = matrix @ values[:, 0] + (0 if place else self._estimate.point.origin)
-                errors = np.full(len(matrix), np.nan) if self._no_inference else np.linalg.norm(matrix @ spread[:, 0], axis=1)
+                errors = (
+                    np.full(len(matrix), np.nan)
+                    if self._no_inference
+                    else np.linalg.norm(matrix @ spread[:, 0], axis=1)
+                )
                 rows |= dict(zip(self._columns(place), zip(estimates, errors, strict=True), strict=True))
         table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "se"]).rename_axis("coefficient")
         ratio, df = table.estimate / table.se, self._residual_df
-        return table.assign(statistic=ratio, p_value=2 * (ndtr(-ratio.abs()) if np.isinf(df) else stdtr(df, -ratio.abs())))
+        return table.assign(
+            statistic=ratio, p_value=2 * (ndtr(-ratio.abs()) if np.isinf(df) else stdtr(df, -ratio.abs()))
+        )
 
     @property
     def selected(self) -> list[str]:
@@ -98,9 +107,18 @@ class ScalarFLM(FLM):
         """Each curve's ``norm``, and the ``criterion``, along the penalty. The attribute ``chosen`` marks its minimum."""
         found = self._selected()
         along = {"penalty": xr.Variable("penalty", found.strengths, described("penalty"))}
-        name = "cross-validated squared error" if self._choices["select"] == "varying" else "−2 log posterior odds against no curves"
-        norms = labelled(found.norms, {"term": self._curve_terms} | along, "norm", {"long_name": "norm of the penalised effect"})
-        return xr.Dataset({"norm": norms, "criterion": labelled(found.criterion, along, "criterion", {"long_name": name})}, attrs={"chosen": found.chosen})
+        name = (
+            "cross-validated squared error"
+            if self._choices["select"] == "varying"
+            else "−2 log posterior odds against no curves"
+        )
+        norms = labelled(
+            found.norms, {"term": self._curve_terms} | along, "norm", {"long_name": "norm of the penalised effect"}
+        )
+        return xr.Dataset(
+            {"norm": norms, "criterion": labelled(found.criterion, along, "criterion", {"long_name": name})},
+            attrs={"chosen": found.chosen},
+        )
 
     @serial_blas()
     def predict(self, new: NewData, *, scale: Scale = "response") -> xr.DataArray:
@@ -115,7 +133,9 @@ class ScalarFLM(FLM):
         return self.predict(new)
 
     @serial_blas()
-    def predict_interval(self, new: NewData, *, level: float = 0.95, noise: bool | None = None, scale: Scale = "response") -> xr.DataArray:
+    def predict_interval(
+        self, new: NewData, *, level: float = 0.95, noise: bool | None = None, scale: Scale = "response"
+    ) -> xr.DataArray:
         """Intervals with a dimension ``bound``.
 
         With `noise` they are for a new observation, and without it for the subject's own mean (or
@@ -129,17 +149,23 @@ class ScalarFLM(FLM):
         panel, critical = self._panel(new), bands.pointwise(level, self._residual_df)
         kernel = partial(scalar_prediction.interval, self._estimate, scale == "link", noise, critical)
         rows = self._rows(panel, kernel, (2,), self._design.size + 300)
-        return panel.subjects.label(rows, {"bound": BOUNDS}, self._specification.response.variable.label, self._attrs(scale))
+        return panel.subjects.label(
+            rows, {"bound": BOUNDS}, self._specification.response.variable.label, self._attrs(scale)
+        )
 
     @serial_blas()
-    def residuals(self, data: NewData, *, kind: Literal["response", "pearson", "deviance"] = "response") -> xr.DataArray:
+    def residuals(
+        self, data: NewData, *, kind: Literal["response", "pearson", "deviance"] = "response"
+    ) -> xr.DataArray:
         """Each subject's response less its prediction; or the Pearson or deviance residual."""
         one_of("kind", kind, ("response", "pearson", "deviance"))
         panel = self._panel(data, response=True)
         response = self._specification.response.reading(panel), (0.0, 1.0)
         rows = self._rows(panel, partial(scalar_prediction.residuals, self._estimate, kind), (), response=response)
         variable = self._specification.response.variable
-        attrs = described(f"{kind} residual of {variable.long_name}".removeprefix("response "), (variable.units, kind == "response"))
+        attrs = described(
+            f"{kind} residual of {variable.long_name}".removeprefix("response "), (variable.units, kind == "response")
+        )
         return panel.subjects.label(rows, {}, variable.label, attrs)
 
     @serial_blas()
@@ -153,7 +179,9 @@ class ScalarFLM(FLM):
                 return replace(part, centre=part.centre * (part.size > len(part.variables)), scale=1.0)
             return replace(part, functions=self._design.joint.processes[part.variable].eigenfunctions[:, : part.size])
 
-        plain = replace(self, _design=replace(self._design, terms=tuple(Term(tuple(map(raw, t.parts))) for t in self._design.terms)))
+        plain = replace(
+            self, _design=replace(self._design, terms=tuple(Term(tuple(map(raw, t.parts))) for t in self._design.terms))
+        )
         panel = self._panel(new)
         rows = plain._rows(panel, lambda features: features.mean, (self._design.size,))
         columns = [name for place in range(len(self._design.terms)) for name in self._columns(place)]
@@ -171,7 +199,9 @@ class ScalarFLM(FLM):
                 "path": lambda ax: charts.trace(path.norm, chosen, ax, log=True, named=self.selected[:10]),
                 "criterion": lambda ax: charts.trace(path.criterion, chosen, ax, log=True),
             } | {name: draw for name, draw in panels.items() if name in self.selected or kind != "overview"}
-        names = [name for place, term in enumerate(self._design.terms) if not term.curves for name in self._columns(place)]
+        names = [
+            name for place, term in enumerate(self._design.terms) if not term.curves for name in self._columns(place)
+        ]
         if len(names) > 1 or not panels:
             table = self.table.loc[names[len(names) > 1 :]]
             half = bands.pointwise(0.95, self._residual_df) * table.se.to_numpy()
@@ -189,17 +219,31 @@ class ScalarFLM(FLM):
         facts = self._facts() | {"family": f"{self.family}, {self.link} link"}
         if response.factor:
             facts["response"] = f"1 for {response.factor.labels[1]!r}, 0 for {response.factor.labels[0]!r}"
-        names = {"r_squared": "R²", "rmse": "RMSE", "mae": "MAE", "aic": "AIC", "gcv": "GCV", "dispersion": "dispersion"}
-        facts["fit"] = ", ".join(f"{name} {number(figures[key])}" for key, name in names.items() if np.isfinite(figures.get(key, np.nan)))
+        names = {
+            "r_squared": "R²",
+            "rmse": "RMSE",
+            "mae": "MAE",
+            "aic": "AIC",
+            "gcv": "GCV",
+            "dispersion": "dispersion",
+        }
+        facts["fit"] = ", ".join(
+            f"{name} {number(figures[key])}" for key, name in names.items() if np.isfinite(figures.get(key, np.nan))
+        )
         terms = self.tests
         if self._selection:
             terms = terms.assign(effect=self.selection)[["kind", "effect"]].fillna("kept")
             terms = terms[terms.index.isin(self.selected) | (terms.effect == "kept")]
             facts["selected"] = f"{len(self.selected)} of {len(self.selection)} curves"
-        (terms, notes), (table, more) = shortened(terms, "terms", 30), shortened(self.table.dropna(axis=1, how="all"), "coefficients", 40)
+        (terms, notes), (table, more) = (
+            shortened(terms, "terms", 30),
+            shortened(self.table.dropna(axis=1, how="all"), "coefficients", 40),
+        )
         if self.separated:
             notes.append("The predictors separate the outcomes: a weak prior keeps the coefficients finite.")
-        return Summary(f"Functional linear model: {self.formula}", facts, [t for t in (terms, table) if len(t)], notes + more)
+        return Summary(
+            f"Functional linear model: {self.formula}", facts, [t for t in (terms, table) if len(t)], notes + more
+        )
 
     def _selected(self) -> Selection:
         if self._selection is None:
@@ -208,13 +252,18 @@ class ScalarFLM(FLM):
 
     @property
     def _curve_terms(self) -> list[str]:
-        return [label.label for term, label in zip(self._design.terms, self._specification.terms, strict=True) if term.curves]
+        return [
+            label.label
+            for term, label in zip(self._design.terms, self._specification.terms, strict=True)
+            if term.curves
+        ]
 
     def _columns(self, place: int) -> list[str]:
         """A name for each of a term's features."""
         term, label = self._design.terms[place], self._specification.terms[place]
         names = [
-            [f"{own.label}[{key}]" for key in (range(1, part.size + 1) if isinstance(part, CurvePart) else own.levels)] or [own.label]
+            [f"{own.label}[{key}]" for key in (range(1, part.size + 1) if isinstance(part, CurvePart) else own.levels)]
+            or [own.label]
             for part, own in zip(term.parts, label.parts, strict=True)
         ]
         return [":".join(combination) or label.label for combination in product(*names)]
@@ -222,7 +271,12 @@ class ScalarFLM(FLM):
     def _score_scales(self, term: Term) -> Floats:
         """Turns coefficients of standardised scores into those of the scores."""
         design: Design = self._design
-        scales = [np.ones(p.size) if isinstance(p, ScalarPart) else design.joint.processes[p.variable].eigenvalues[: p.size] ** -0.5 for p in term.parts]
+        scales = [
+            np.ones(p.size)
+            if isinstance(p, ScalarPart)
+            else design.joint.processes[p.variable].eigenvalues[: p.size] ** -0.5
+            for p in term.parts
+        ]
         return np.array([np.prod(combination) for combination in product(*scales)])
 
     @property
@@ -231,11 +285,18 @@ class ScalarFLM(FLM):
 
     @property
     def _residual_df(self) -> float:
-        return max(self.n_subjects - np.nansum(self._estimate.df), 1.0) if self._estimate.point.family.free_dispersion else np.inf
+        return (
+            max(self.n_subjects - np.nansum(self._estimate.df), 1.0)
+            if self._estimate.point.family.free_dispersion
+            else np.inf
+        )
 
     @property
     def _no_inference(self) -> str | None:
-        return self._selection and "they would ignore that the data chose the model. Refit the selected terms on other subjects."
+        return (
+            self._selection
+            and "they would ignore that the data chose the model. Refit the selected terms on other subjects."
+        )
 
     @property
     def _response_units(self) -> str | None:
@@ -253,4 +314,8 @@ class ScalarFLM(FLM):
         return point.unit * point.coefficients[:, None], point.unit * self._estimate.spread[:, None]
 
     def _completed(self, coefficient: Coefficient, place: int, at: Any) -> Coefficient:
-        return replace(coefficient, sides=[*coefficient.sides, Side(np.eye(1), None)], shift=0.0 if place else self._estimate.point.origin)
+        return replace(
+            coefficient,
+            sides=[*coefficient.sides, Side(np.eye(1), None)],
+            shift=0.0 if place else self._estimate.point.origin,
+        )

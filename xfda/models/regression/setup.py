@@ -16,7 +16,16 @@ from xfda.errors import DataError
 from xfda.models.margin import Margin
 from xfda.models.model import Model
 from xfda.models.regression.formula import Atom, Formula
-from xfda.models.regression.inputs import Input, as_reading, inclusion, inputs_of, is_curve, offset_reading, present, weighted
+from xfda.models.regression.inputs import (
+    Input,
+    as_reading,
+    inclusion,
+    inputs_of,
+    is_curve,
+    offset_reading,
+    present,
+    weighted,
+)
 from xfda.models.study import Options, Study
 from xfda.numerics.arrays import Floats
 from xfda.numerics.blocks import Block
@@ -82,9 +91,19 @@ class Setup:
         self.responses = inputs_of(panel, formula.response, self.curve_response, among)
 
         readings = [one.reading(panel, strict=False) for one in self.inputs]
-        weights, offset, response = panel.weights(options.weights), offset_reading(panel, self.offsets), self.responses[0].reading(panel, strict=False)
+        weights, offset, response = (
+            panel.weights(options.weights),
+            offset_reading(panel, self.offsets),
+            self.responses[0].reading(panel, strict=False),
+        )
         include = inclusion([*readings[self.curves :], offset, response], weights).then(np.sign)
-        self.study = Study(panel, [*readings, as_reading("weights", weights), offset, response], replace(options, weights=None), include, FEWEST_SUBJECTS)
+        self.study = Study(
+            panel,
+            [*readings, as_reading("weights", weights), offset, response],
+            replace(options, weights=None),
+            include,
+            FEWEST_SUBJECTS,
+        )
         self.subjects, self.response = self.study.census.subjects, len(readings) + 2
         level = self.study.census.surveys[-3].level
         self._weighted = partial(weighted, place=-3, factor=1 / level if self.curve_response else 1.0)
@@ -110,34 +129,50 @@ class Setup:
         model = self.study.model(range(self.curves), coupled=False, predictor=default)
         for margin, process in zip(model.margins, model.joint.processes, strict=True):
             if not process.varies:
-                raise DataError(f"The term {margin.name!r} does not vary: every subject has the same curve. Leave it out.")
+                raise DataError(
+                    f"The term {margin.name!r} does not vary: every subject has the same curve. Leave it out."
+                )
         for atom, places in self.places.items():
             survey = self.study.census.surveys[places[0]]
             if not self._is_curve[atom] and survey.variance <= 1e-26 * survey.level**2:
-                raise DataError(f"The term {atom.label!r} does not vary: it is {survey.level:g} for every subject. Leave it out.")
+                raise DataError(
+                    f"The term {atom.label!r} does not vary: it is {survey.level:g} for every subject. Leave it out."
+                )
         if not (default and is_sparse(model) and self.curves <= MOST_COUPLED):
             return model
         scalars = self.study.model(range(self.curves, len(self.inputs)), coupled=False)
         joint = Joint.independent(*model.joint.processes, *scalars.joint.processes)
-        return self.study.coupled(replace(model, margins=model.margins + scalars.margins, joint=joint), range(len(self.inputs)))
+        return self.study.coupled(
+            replace(model, margins=model.margins + scalars.margins, joint=joint), range(len(self.inputs))
+        )
 
     def design(self, model: Model, make: PartMaker, uncertain: bool = True) -> tuple[Design, tuple[TermLabel, ...]]:
         """Without `uncertain`, expected features are taken as known."""
-        built = [(Term(()), TermLabel("Intercept", ()))] + [self._term(atoms, model, make) for atoms in self.formula.terms]
+        built = [(Term(()), TermLabel("Intercept", ()))] + [
+            self._term(atoms, model, make) for atoms in self.formula.terms
+        ]
         terms, labels = zip(*sorted(built, key=lambda pair: pair[0].timed), strict=True)
         counts = tuple(margin.measurements / margin.subjects * uncertain for margin in model.margins)
         design = Design(model.joint, terms, uncertain and is_sparse(model), counts)
         if design.size * (16 if self.curve_response else 1) > MOST_COEFFICIENTS:
-            raise DataError(f"The model would have over {MOST_COEFFICIENTS:,} coefficients. Use fewer terms or levels, or a smaller basis=.")
+            raise DataError(
+                f"The model would have over {MOST_COEFFICIENTS:,} coefficients. Use fewer terms or levels, or a smaller basis=."
+            )
         return design, labels
 
     def _term(self, atoms: tuple[Atom, ...], model: Model, make: PartMaker) -> tuple[Term, TermLabel]:
         label, known = ":".join(atom.label for atom in atoms), {frozenset(term) for term in [(), *self.formula.terms]}
         scalars, curves = ([atom for atom in atoms if self._is_curve[atom] == wanted] for wanted in (False, True))
         if len(curves) > 2 or (len(curves) == 2 and any(atom.role for atom in curves)):
-            raise DataError(f"The term {label!r} has too many curves: an interaction takes two, or one that is concurrent or historical.")
+            raise DataError(
+                f"The term {label!r} has too many curves: an interaction takes two, or one that is concurrent or historical."
+            )
         # Centring the scalars changes nothing if the terms that absorb the shift are in the model.
-        absorbed = all(frozenset(atoms) - set(some) in known for size in range(len(scalars)) for some in combinations(scalars, size + 1))
+        absorbed = all(
+            frozenset(atoms) - set(some) in known
+            for size in range(len(scalars))
+            for some in combinations(scalars, size + 1)
+        )
         parts: list[Part] = []
         labels = []
         for atom in scalars:
@@ -146,7 +181,11 @@ class Setup:
             centre = np.array([survey.level for survey in surveys]) * absorbed
             levels = factor.labels[1:] if factor else ()
             if factor and frozenset(atoms) - {atom} not in known:  # no main effect stands for the reference level
-                coding, centre, levels = np.column_stack([-np.ones(len(places)), coding]), -np.eye(1, len(places) + 1)[0], factor.labels
+                coding, centre, levels = (
+                    np.column_stack([-np.ones(len(places)), coding]),
+                    -np.eye(1, len(places) + 1)[0],
+                    factor.labels,
+                )
             parts.append(ScalarPart(places, coding, centre, 1.0 if factor else float(np.sqrt(surveys[0].variance))))
             labels.append(PartLabel(atom.label, places[0], levels))
         for atom in curves:
@@ -160,10 +199,14 @@ class Setup:
             return "curve"
         own, response = self.inputs[place].variable.axis, self.responses[0].variable.axis
         if response is None:
-            raise DataError(f"{atom.label} follows the response's time, but the response is a scalar. Use {atom.inner} itself, with domain= to cut it.")
+            raise DataError(
+                f"{atom.label} follows the response's time, but the response is a scalar. Use {atom.inner} itself, with domain= to cut it."
+            )
         assert own is not None
         if own.kind != response.kind or (own.units and response.units and own.units != response.units):
-            raise DataError(f"{atom.label} needs {own.name!r} and {response.name!r} on one scale, but their types or units differ.")
+            raise DataError(
+                f"{atom.label} needs {own.name!r} and {response.name!r} on one scale, but their types or units differ."
+            )
         if atom.role == "historical":
             return "historical"
         y, z = self.sample.curves[-1].points, self.sample.curves[place].points
@@ -180,10 +223,15 @@ class Setup:
         _refuse_collinear(groups)
         if design.size > design.fixed:
             points = [f.block.curves[-1].points for f in pieces]
-            timed = np.concatenate([design.timed(f, p.owner, p.time) for f, p in zip(pieces, points, strict=True)])[:50_000]
+            timed = np.concatenate([design.timed(f, p.owner, p.time) for f, p in zip(pieces, points, strict=True)])[
+                :50_000
+            ]
             owners = np.concatenate([f.mean[p.owner] for f, p in zip(pieces, points, strict=True)])[:50_000]
             groups = {
-                label.label: (timed[:, rows.start - design.fixed : rows.stop - design.fixed] if term.timed else owners[:, rows], not term.integrates)
+                label.label: (
+                    timed[:, rows.start - design.fixed : rows.stop - design.fixed] if term.timed else owners[:, rows],
+                    not term.integrates,
+                )
                 for term, rows, label in zip(design.terms, design.rows, labels, strict=True)
                 if term.timed or not term.curves
             }
@@ -192,7 +240,15 @@ class Setup:
     def specification(self, text: str, model: Model, labels: tuple[TermLabel, ...]) -> Specification:
         subjects = self.panel.subjects
         return Specification(
-            text, tuple(self.inputs), tuple(self.offsets), self.responses[0], model.margins, labels, subjects.dims, self.subjects, len(subjects) - self.subjects
+            text,
+            tuple(self.inputs),
+            tuple(self.offsets),
+            self.responses[0],
+            model.margins,
+            labels,
+            subjects.dims,
+            self.subjects,
+            len(subjects) - self.subjects,
         )
 
 
@@ -221,7 +277,9 @@ def reporting_map(design: Design, labels: tuple[TermLabel, ...], place: int) -> 
         if sum(kept for _, kept in pairs) < len(own) or any(not kept and not _centred(part) for part, kept in pairs):
             continue
         factors = [
-            np.eye(part.size) if isinstance(part, CurvePart) else (np.eye(part.size) if kept else -part.centre[None]) / part.scale
+            np.eye(part.size)
+            if isinstance(part, CurvePart)
+            else (np.eye(part.size) if kept else -part.centre[None]) / part.scale
             for part, kept in pairs
         ]
         matrix[:, rows] = reduce(np.kron, factors, np.eye(1))

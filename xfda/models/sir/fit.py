@@ -23,12 +23,12 @@ from xfda.models.sir.labels import KINDS, Labels
 from xfda.models.sir.result import SIR, Choices
 from xfda.models.study import Domain, Options, Study, Weights, one_of
 from xfda.numerics.arrays import Floats
-from xfda.numerics.components import principal
+from xfda.numerics.components import Components, principal
 from xfda.numerics.process import components_for
 from xfda.numerics.regression.design import scalar_of
 from xfda.numerics.sir import directions
-from xfda.numerics.sir.slices import Level, Slicing, default_count, edges_for, levels_within, overall_level, sums
 from xfda.numerics.sir.link import Link
+from xfda.numerics.sir.slices import Level, Slicing, default_count, edges_for, levels_within, overall_level, sums
 
 Slices = int | Sequence[int] | Mapping[Any, int | Sequence[int]] | None
 
@@ -96,7 +96,9 @@ def sir(
     components, sample, sparse = principal(model.joint), study.sample, is_sparse(model)
     usable = components.values[components.values > 1e-9 * components.values[0]]
     if not all(process.varies for process in model.joint.processes):
-        raise DataError(f"{listing(m.name for m, p in zip(model.margins, model.joint.processes, strict=True) if not p.varies)} does not vary: every subject has the same curve.")
+        raise DataError(
+            f"{listing(m.name for m, p in zip(model.margins, model.joint.processes, strict=True) if not p.varies)} does not vary: every subject has the same curve."
+        )
     asked = n_components and chosen_count(n_components, usable, components.total, study.names[:-2])
     most = asked or max(1, min(usable.size, _MOST_COMPONENTS[sparse], study.census.subjects // 5))
     if most > (20 if sparse else 100):
@@ -110,7 +112,9 @@ def sir(
     # Both slicings are summed, so that the three methods can be compared.
     overall = _edges(y, slices if marginal or isinstance(slices, int) else None, labels, study, None)
     within = [
-        _edges(y[level == code], None if marginal else _slices_of(slices, name), labels, study, name) if labels.by else overall
+        _edges(y[level == code], None if marginal else _slices_of(slices, name), labels, study, name)
+        if labels.by
+        else overall
         for code, name in enumerate(names)
     ]
     components = components.leading(most)
@@ -124,13 +128,19 @@ def sir(
             f"The level {names[int(sizes.argmin())]!r} of {by!r} has {sizes.min():.0f} subjects, too few to be fitted on its own. "
             "Pool it with another, or use kind='partial'."
         )
-    count = asked or max(min(n_directions or 0, most), _truncation([whole] if marginal else levels, components, smallest, sparse))
+    count = asked or max(
+        min(n_directions or 0, most), _truncation(whole, [whole] if marginal else levels, components, smallest, sparse)
+    )
     differ = covariance == "auto" and directions.covariances_differ([own.leading(count) for own in levels])
-    choices = Choices(chosen_kind, count, covariance == "separate" or differ, bic_penalty, study.census.subjects, len(panel.subjects))
+    choices = Choices(
+        chosen_kind, count, covariance == "separate" or differ, bic_penalty, study.census.subjects, len(panel.subjects)
+    )
     spectrum, own = directions.analyse(chosen_kind, whole, levels, count, choices.separate, bic_penalty)
     if n_directions is not None:
         if not 0 <= n_directions <= count:
-            raise DataError(f"n_directions={n_directions} must be from 0 to the {count} components in use. Raise n_components.")
+            raise DataError(
+                f"n_directions={n_directions} must be from 0 to the {count} components in use. Raise n_components."
+            )
         spectrum = replace(spectrum, count=n_directions)
     result = SIR(formula, model, labels, components, slicing, found, choices, spectrum, tuple(own), ())
     return replace(result, _links=_links(result, sample.take(slice(_LINK_SUBJECTS * len(names)))))
@@ -138,8 +148,14 @@ def sir(
 
 def _read(data: Data, formula: str, by: str | None) -> tuple[Panel, list[Input], Labels]:
     panel, parsed = opened(data, formula, without=by)
-    if not parsed.terms or parsed.offsets or any(len(t) > 1 or t[0].role or not is_curve(panel, t[0]) for t in parsed.terms):
-        raise DataError(f"sir takes a sum of curves, as in 'y ~ x1 + x2', not {formula!r}. A categorical predictor goes in by=.")
+    if (
+        not parsed.terms
+        or parsed.offsets
+        or any(len(t) > 1 or t[0].role or not is_curve(panel, t[0]) for t in parsed.terms)
+    ):
+        raise DataError(
+            f"sir takes a sum of curves, as in 'y ~ x1 + x2', not {formula!r}. A categorical predictor goes in by=."
+        )
     response, group = parsed.response, None if by is None else panel.find(by)
     if is_curve(panel, response):
         raise DataError(f"The response {response.name!r} is a curve, but sir needs one value a subject.")
@@ -148,7 +164,9 @@ def _read(data: Data, formula: str, by: str | None) -> tuple[Panel, list[Input],
     categorical = not response.log and is_factor(panel, response.name)
     among = present(panel, [response.name, *([group] if group else [])]) if group or categorical else None
     classes = levels_of(panel, response.name, MOST_LEVELS, among) if categorical else None
-    variable = Variable(response.name, response.name, None, None) if classes else inputs_of(panel, response, False)[0].variable
+    variable = (
+        Variable(response.name, response.name, None, None) if classes else inputs_of(panel, response, False)[0].variable
+    )
     factor: Factor | None = levels_of(panel, group, MOST_LEVELS, among) if group else None
     return panel, [inputs_of(panel, atom, True)[0] for atom in parsed.atoms], Labels(variable, classes, factor)
 
@@ -175,16 +193,20 @@ def _edges(values: Floats, given: Any, labels: Labels, study: Study, level: Any)
     ordered, ends = np.sort(values), np.cumsum(given)
     where = "" if level is None else f" in the level {level!r}"
     if not study.census.whole or ends[-1] != values.size or min(given) < 1:
-        raise DataError(f"The slices' sizes add up to {ends[-1]}, but there are {values.size}{'' if study.census.whole else ' or more'} subjects{where}. Give a number of slices instead.")
+        raise DataError(
+            f"The slices' sizes add up to {ends[-1]}, but there are {values.size}{'' if study.census.whole else ' or more'} subjects{where}. Give a number of slices instead."
+        )
     if (tied := ordered[ends[:-1] - 1] == ordered[ends[:-1]]).any():
-        raise DataError(f"The slices' sizes would split subjects{where} whose response is the same, {ordered[ends[:-1]][tied][0]:g}.")
+        raise DataError(
+            f"The slices' sizes would split subjects{where} whose response is the same, {ordered[ends[:-1]][tied][0]:g}."
+        )
     return ordered[ends[:-1] - 1]
 
 
-def _truncation(levels: list[Level], components: Any, smallest: float, sparse: bool) -> int:
+def _truncation(whole: Level, levels: list[Level], components: Components, smallest: float, sparse: bool) -> int:
     # A sparse component that the measurements barely see adds only noise.
-    seen = np.diag(directions.pooled_covariance(levels)) > 0.05 * sparse
-    most = max(1, min(int(np.flatnonzero(seen).max(initial=0)) + 1, int(smallest // 4)))
+    seen = np.diag(whole.covariance) > sparse * np.clip(5 / np.sqrt(whole.weight), 0.05, 0.25)
+    most = max(1, min(int(np.cumprod(seen).sum()), int(smallest // 4)))
     neutral = min(components_for(components.values, 0.99 * components.total), 10, most)
     return directions.truncation([level.leading(most) for level in levels], neutral)
 
@@ -197,4 +219,6 @@ def _links(result: SIR, sample: Any) -> tuple[Link, ...]:
     if labels.by is None or result.kind == "marginal":
         return (Link.fit(indices, outputs, sample.weights),)
     groups = [level == code for code in range(len(labels.by.labels))]
-    return tuple(Link.fit(indices[own], outputs[own], sample.weights[own]) for own in (g if g.any() else ~g for g in groups))
+    return tuple(
+        Link.fit(indices[own], outputs[own], sample.weights[own]) for own in (g if g.any() else ~g for g in groups)
+    )

@@ -107,9 +107,19 @@ class SIR(Result):
         found = {}
         for level, own in zip(self._labels.by.labels, self._own, strict=True):
             functions = self._functions(self._unit(own), None)
-            named = {"directions": functions} if isinstance(functions, xr.DataArray) else {f"directions_{k}": v for k, v in functions.items()}
-            rest = {"eigenvalues": ("component", own.values), "criterion": ("component", own.criterion), "p_value": _tests(own).p_value}
-            found[level] = xr.Dataset(named | rest, {"component": numbered(len(own.values))}, {"n_directions": own.count})
+            named = (
+                {"directions": functions}
+                if isinstance(functions, xr.DataArray)
+                else {f"directions_{k}": v for k, v in functions.items()}
+            )
+            rest = {
+                "eigenvalues": ("component", own.values),
+                "criterion": ("component", own.criterion),
+                "p_value": _tests(own).p_value,
+            }
+            found[level] = xr.Dataset(
+                named | rest, {"component": numbered(len(own.values))}, {"n_directions": own.count}
+            )
         return found
 
     @engine.serial_blas()
@@ -121,16 +131,32 @@ class SIR(Result):
         if self._labels.by is None:
             raise DataError("The three methods differ only with by=.")
         spectra = {kind: self._spectrum if kind == self.kind else self._analyse(self._sums, kind, 0) for kind in KINDS}
-        root = np.linalg.cholesky(overall_level(self._sums, self._slicing).leading(self.n_components).covariance + 1e-12 * np.eye(self.n_components))
+        root = np.linalg.cholesky(
+            overall_level(self._sums, self._slicing).leading(self.n_components).covariance
+            + 1e-12 * np.eye(self.n_components)
+        )
         spaces, rows = {kind: root.T @ own.vectors[:, : own.count] for kind, own in spectra.items()}, {}
         for one, other in combinations(KINDS, 2):
             sizes = {"first dimension": spectra[one].count, "second dimension": spectra[other].count}
-            found = np.degrees(scipy.linalg.subspace_angles(spaces[one], spaces[other]))[::-1] if all(sizes.values()) else []
+            found = (
+                np.degrees(scipy.linalg.subspace_angles(spaces[one], spaces[other]))[::-1]
+                if all(sizes.values())
+                else []
+            )
             rows[f"{one}, {other}"] = sizes | {f"angle {k}": angle for k, angle in enumerate(found, start=1)}
         return pd.DataFrame.from_dict(rows, "index").rename_axis("methods")
 
     @engine.serial_blas()
-    def confint(self, data: NewData, level: float = 0.95, *, at: Any = None, n_bootstrap: int = 200, seed: int = 0, weights: Any = None) -> Any:
+    def confint(
+        self,
+        data: NewData,
+        level: float = 0.95,
+        *,
+        at: Any = None,
+        n_bootstrap: int = 200,
+        seed: int = 0,
+        weights: Any = None,
+    ) -> Any:
         """Pointwise bootstrap bands for the directions, from the fitted `data` and `weights`, with a dimension ``bound``.
 
         Subjects are resampled, with the principal components and the slices held fixed. Only the
@@ -141,8 +167,13 @@ class SIR(Result):
             raise ValueError(f"n_bootstrap must be from 20 to 10,000, not {n_bootstrap!r}.")
         panel = self._panel(data, response=True)
         ends = self._labels.readings(panel)
-        source = panel.source([*(reading_of(panel, m.variable) for m in self._model.margins), *ends], inclusion(ends, panel.weights(weights)))
-        found = source.mapped(self._model.prepared).sum(partial(sums, slicing=self._slicing, replicates=n_bootstrap, seed=seed))
+        source = panel.source(
+            [*(reading_of(panel, m.variable) for m in self._model.margins), *ends],
+            inclusion(ends, panel.weights(weights)),
+        )
+        found = source.mapped(self._model.prepared).sum(
+            partial(sums, slicing=self._slicing, replicates=n_bootstrap, seed=seed)
+        )
         own, scales = self._unit(self._spectrum), self._scales[:, None]
 
         def matched(sample: int) -> Floats:
@@ -155,7 +186,12 @@ class SIR(Result):
         def band(v: int) -> xr.DataArray:
             centre, shapes = self._functions_of(v, own, at), self._functions_of(v, np.eye(self.n_components), at).values
             ends = np.quantile(draws.swapaxes(1, 2) @ shapes, [(1 - level) / 2, (1 + level) / 2], axis=0)
-            return labelled(np.moveaxis(ends, 0, -1), {d: centre[d].variable for d in map(str, centre.dims)} | {"bound": BOUNDS}, str(centre.name), centre.attrs)
+            return labelled(
+                np.moveaxis(ends, 0, -1),
+                {d: centre[d].variable for d in map(str, centre.dims)} | {"bound": BOUNDS},
+                str(centre.name),
+                centre.attrs,
+            )
 
         return one_or_all(band, len(self._model.margins), len(self._model.margins) > 1)
 
@@ -163,21 +199,35 @@ class SIR(Result):
     def transform(self, new: NewData) -> xr.DataArray:
         """Indices (subject, direction): each centred curve's expected integral against the directions."""
         panel = self._model.panel(new)
-        rows = per_subject(self._model.read(panel), panel, partial(self._model.project, onto=self._onto), (self.n_directions,))
-        attrs = self._model.margins[0].attrs("index of {}", 1, 0.5) if len(self._model.margins) == 1 else described("index")
+        rows = per_subject(
+            self._model.read(panel), panel, partial(self._model.project, onto=self._onto), (self.n_directions,)
+        )
+        attrs = (
+            self._model.margins[0].attrs("index of {}", 1, 0.5) if len(self._model.margins) == 1 else described("index")
+        )
         return panel.subjects.label(rows, {"direction": numbered(self.n_directions)}, "index", attrs)
 
     @engine.serial_blas()
     def predict(self, new: NewData) -> xr.DataArray:
         """The response, by a smooth link on the indices, within each level; for a category, the likeliest one."""
-        panel, response, classes = self._panel(new, by=len(self._links) > 1), self._labels.response, self._labels.classes
+        panel, response, classes = (
+            self._panel(new, by=len(self._links) > 1),
+            self._labels.response,
+            self._labels.classes,
+        )
         columns = [self._labels.level_codes(panel)] * (len(self._links) > 1)
-        rows = per_subject(self._model.read(panel, columns), panel, partial(_linked, self._model, self._onto, self._links), ())
-        found = panel.subjects.label(rows, {}, response.label, described(f"predicted {response.long_name}", (response.units, 1)))
+        rows = per_subject(
+            self._model.read(panel, columns), panel, partial(_linked, self._model, self._onto, self._links), ()
+        )
+        found = panel.subjects.label(
+            rows, {}, response.label, described(f"predicted {response.long_name}", (response.units, 1))
+        )
         if classes is None:
             return found
         names = np.array([*map(str, classes.labels), ""])
-        return xr.apply_ufunc(names.take, found.fillna(-1).astype(int), dask="parallelized", output_dtypes=[names.dtype], keep_attrs=True)
+        return xr.apply_ufunc(
+            names.take, found.fillna(-1).astype(int), dask="parallelized", output_dtypes=[names.dtype], keep_attrs=True
+        )
 
     def plot(self, kind: str = "overview", *, ax: Any = None, data: NewData | None = None) -> Any:
         """Draw the ``"overview"`` (a Figure), or ``"directions"``, ``"eigenvalues"``, ``"criterion"`` or ``"index 1"``, ... (an Axes).
@@ -198,8 +248,17 @@ class SIR(Result):
             assert data is not None
             panel, labels = self._panel(data, response=True), self._labels
             indices = self.transform(panel.ds).sel(direction=number, drop=True)
-            codes, y = (panel.subjects.label(np.ravel(c.value), {}, "_", {}) for c in panel.source(labels.readings(panel)).collect().curves)
-            groups = None if labels.by is None else codes.copy(data=np.array([*map(str, labels.by.labels), ""])[codes.fillna(-1).astype(int)]).rename(labels.by.name)
+            codes, y = (
+                panel.subjects.label(np.ravel(c.value), {}, "_", {})
+                for c in panel.source(labels.readings(panel)).collect().curves
+            )
+            groups = (
+                None
+                if labels.by is None
+                else codes.copy(data=np.array([*map(str, labels.by.labels), ""])[codes.fillna(-1).astype(int)]).rename(
+                    labels.by.name
+                )
+            )
             y = y.assign_attrs(described(labels.response.long_name, (labels.response.units, 1)))
             ax = charts.scatter(indices.assign_attrs(long_name=f"index {number}"), y, ax, groups)
             if labels.classes:
@@ -211,27 +270,55 @@ class SIR(Result):
         for name in "eigenvalues", "criterion":
             panels[name] = partial(charts.trace, getattr(self, name).rename(direction="directions"), self.n_directions)
         panels |= {f"index {k}": partial(index, k) for k in numbered(min(self.n_directions, 3) * (data is not None))}
-        return figures.grid(list(panels.values()), 2 if len(panels) == 4 else 3, ax) if kind == "overview" else figures.one(panels, kind, ax)
+        return (
+            figures.grid(list(panels.values()), 2 if len(panels) == 4 else 3, ax)
+            if kind == "overview"
+            else figures.one(panels, kind, ax)
+        )
 
     def summary(self) -> Summary:
         choices, by = self._choices, self._labels.by
         left_out = choices.offered - choices.subjects
-        facts = {"subjects": f"{choices.subjects:,}" + f" ({left_out:,} left out for a missing response or level)" * bool(left_out)}
-        facts |= {m.name: m.describe(domain) for m, domain in zip(self._model.margins, self._model.domains, strict=True)}
+        facts = {
+            "subjects": f"{choices.subjects:,}"
+            + f" ({left_out:,} left out for a missing response or level)" * bool(left_out)
+        }
+        facts |= {
+            m.name: m.describe(domain) for m, domain in zip(self._model.margins, self._model.domains, strict=True)
+        }
         how = f" by {by.name} ({len(by.labels)} levels)" if by and self.kind != "marginal" else ""
-        facts["method"] = self.kind + how + f", {'separate covariances' if choices.separate else 'pooled covariance'}" * (self.kind == "partial")
-        facts["chosen"] = f"{self.n_directions} directions, from {self.n_components} components and {self.n_slices} slices"
+        facts["method"] = (
+            self.kind
+            + how
+            + f", {'separate covariances' if choices.separate else 'pooled covariance'}" * (self.kind == "partial")
+        )
+        facts["chosen"] = (
+            f"{self.n_directions} directions, from {self.n_components} components and {self.n_slices} slices"
+        )
         if by and self._own:
-            facts["by level"] = ", ".join(f"{level}: {own.count}" for level, own in zip(by.labels, self._own, strict=True))
-        table = pd.DataFrame({"eigenvalue": self._spectrum.values, "modified BIC": self._spectrum.criterion}, pd.Index(numbered(self.n_components), name="direction"))
-        table = table.join(self.tests.p_value.rename(lambda k: k + 1).rename("p_value of needing it")).dropna(axis=1, how="all")
+            facts["by level"] = ", ".join(
+                f"{level}: {own.count}" for level, own in zip(by.labels, self._own, strict=True)
+            )
+        table = pd.DataFrame(
+            {"eigenvalue": self._spectrum.values, "modified BIC": self._spectrum.criterion},
+            pd.Index(numbered(self.n_components), name="direction"),
+        )
+        table = table.join(self.tests.p_value.rename(lambda k: k + 1).rename("p_value of needing it")).dropna(
+            axis=1, how="all"
+        )
         table, notes = shortened(table, "possible directions", max(6, self.n_directions + 1))
         return Summary(f"Sliced inverse regression: {self.formula}", facts, [table], notes)
 
     def _exports(self) -> dict[str, xr.DataArray]:
         found = self.directions
-        named = {"directions": found} if isinstance(found, xr.DataArray) else {f"directions_{name}": own for name, own in found.items()}
-        return (named if self.n_directions else {}) | {"eigenvalues": self.eigenvalues.rename(direction="possible_direction")}
+        named = (
+            {"directions": found}
+            if isinstance(found, xr.DataArray)
+            else {f"directions_{name}": own for name, own in found.items()}
+        )
+        return (named if self.n_directions else {}) | {
+            "eigenvalues": self.eigenvalues.rename(direction="possible_direction")
+        }
 
     def _panel(self, new: NewData, by: bool = True, response: bool = False) -> Panel:
         factor = self._labels.by
@@ -241,7 +328,9 @@ class SIR(Result):
 
     def _analyse(self, found: Sums, kind: str, sample: int) -> Spectrum:
         overall, levels = overall_level(found, self._slicing, sample), levels_within(found, self._slicing, sample)
-        levels = [level for level in levels if kind != "conditional" or level.weight > self.n_components + 1] or [overall]
+        levels = [level for level in levels if kind != "conditional" or level.weight > self.n_components + 1] or [
+            overall
+        ]
         return analyse(kind, overall, levels, self.n_components, self._choices.separate, self._choices.bic_penalty)[0]
 
     @property
@@ -252,7 +341,9 @@ class SIR(Result):
         """Directions as unit vectors of coefficients on the eigenfunctions."""
         vectors = spectrum.vectors[:, : spectrum.count] / self._scales[:, None]
         basis = self._model.joint.processes[0].basis
-        shapes = basis.evaluate(self._components.functions[0][:, : self.n_components] @ vectors, np.linspace(*basis.domain, 101))
+        shapes = basis.evaluate(
+            self._components.functions[0][:, : self.n_components] @ vectors, np.linspace(*basis.domain, 101)
+        )
         return vectors * signs(shapes) / np.linalg.norm(vectors, axis=0)
 
     @cached_property
@@ -263,12 +354,21 @@ class SIR(Result):
     def _functions_of(self, v: int, vectors: Floats, at: Any) -> xr.DataArray:
         margin, process, several = self._model.margins[v], self._model.joint.processes[v], len(self._model.margins) > 1
         numbers, times = margin.times(own_times(at, margin))
-        coefficients = self._components.functions[v][:, : self.n_components] @ vectors / (process.total_variance if several else 1)
+        coefficients = (
+            self._components.functions[v][:, : self.n_components] @ vectors / (process.total_variance if several else 1)
+        )
         attrs = margin.attrs("direction of {}", *((-1, -1) if several else (0, -0.5)))
-        return labelled(process.basis.evaluate(coefficients, numbers).T, {"direction": numbered(vectors.shape[1]), margin.axis.name: times}, margin.name, attrs)
+        return labelled(
+            process.basis.evaluate(coefficients, numbers).T,
+            {"direction": numbered(vectors.shape[1]), margin.axis.name: times},
+            margin.name,
+            attrs,
+        )
 
     def _functions(self, vectors: Floats, at: Any) -> Any:
-        return one_or_all(lambda v: self._functions_of(v, vectors, at), len(self._model.margins), len(self._model.margins) > 1)
+        return one_or_all(
+            lambda v: self._functions_of(v, vectors, at), len(self._model.margins), len(self._model.margins) > 1
+        )
 
     def _along(self, values: Floats, name: str) -> xr.DataArray:
         return labelled(values.copy(), {"direction": numbered(len(values))}, name, described(name))

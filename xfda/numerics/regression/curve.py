@@ -39,7 +39,9 @@ class Surface:
             shapes = self.basis.evaluate(self.coefficients.T, times[0])
             return self.offset_basis.evaluate(self.offset, times[0]) + features.mean @ shapes.T
         count, width = len(features.mean), times.shape[1]
-        return self.at(design, features, np.arange(count).repeat(width), np.broadcast_to(times, (count, width)).ravel()).reshape(count, width)
+        return self.at(
+            design, features, np.arange(count).repeat(width), np.broadcast_to(times, (count, width)).ravel()
+        ).reshape(count, width)
 
     def residuals(self, design: Design, features: Features, curves: Curves) -> Curves:
         if isinstance(curves, Grid):
@@ -96,7 +98,9 @@ def carried(coefficients: Floats, source: Basis, target: Basis) -> Floats:
     if source is target:
         return coefficients
     nodes, weights = max(source, target, key=lambda basis: basis.size).quadrature
-    return np.linalg.solve(target.products(), (target(nodes) * weights[:, None]).T @ source.evaluate(coefficients, nodes))
+    return np.linalg.solve(
+        target.products(), (target(nodes) * weights[:, None]).T @ source.evaluate(coefficients, nodes)
+    )
 
 
 def _compact(root: Floats) -> Floats:
@@ -122,10 +126,14 @@ def _piece_sums(features: Features, design: Design, surface: Surface, errors: Er
     curves, weights = block.curves[-1], block.weights
     weighted, own_root = mean * weights[:, None], errors.own_root(surface, features)
     shared = curves.complete and own_root is None and design.fixed == design.size
-    points = Points(np.array([0, curves.time.size]), curves.time, np.zeros(curves.time.size)) if shared else curves.points
+    points = (
+        Points(np.array([0, curves.time.size]), curves.time, np.zeros(curves.time.size)) if shared else curves.points
+    )
     offset = surface.offset_basis.evaluate(surface.offset, points.time)
     rows, noise = surface.basis.evaluate(functions, points.time), np.sqrt(errors.process.noise_at(points.time))[:, None]
-    timed = (design.timed(features, points.owner, points.time)[:, :, None] * rows[:, None]).reshape(len(rows), (design.size - design.fixed) * width)
+    timed = (design.timed(features, points.owner, points.time)[:, :, None] * rows[:, None]).reshape(
+        len(rows), (design.size - design.fixed) * width
+    )
     values = (curves.value if shared else points.value[None]) - offset
     shapes = errors.shapes(surface, own_root, points.owner, points.time)
     ends, columns = decorrelated(points.offsets, shapes / noise, np.hstack([rows, timed, values.T]) / noise)
@@ -138,5 +146,8 @@ def _piece_sums(features: Features, design: Design, surface: Surface, errors: Er
         gram = both[place[:, None, :, None], triangle(width)[2][None, :, None, :]].reshape(design.fixed * width, -1)
         cross = np.tensordot(weighted, own[:, :, width:], (0, 0)).reshape(len(gram), -1)
         rest = (columns[:, width:-1] * np.repeat(weights, np.diff(ends))[:, None]).T @ columns[:, width:]
-        gram, moment = np.block([[gram, cross[:, :-1]], [cross[:, :-1].T, rest[:, :-1]]]), np.append(cross[:, -1], rest[:, -1])
+        gram, moment = (
+            np.block([[gram, cross[:, :-1]], [cross[:, :-1].T, rest[:, :-1]]]),
+            np.append(cross[:, -1], rest[:, -1]),
+        )
     return Normal(gram, moment, 0.0, 0.0)

@@ -32,7 +32,9 @@ class CurveEstimate:
 
     surface: Surface
     errors: Errors
-    spreads: dict[str, Floats]  # named roots of the coefficients' covariance, (feature, basis function, k); the last gives bands
+    spreads: dict[
+        str, Floats
+    ]  # named roots of the coefficients' covariance, (feature, basis function, k); the last gives bands
     df: Floats  # of each term
     tests: Floats  # (term but the intercept, 3)
     explained: Floats  # variance of the fitted curves, at `explained_times`
@@ -46,7 +48,9 @@ def response_basis(response: Process, features: int, subjects: int) -> Basis:
     return terms.coarsened(response.basis, int(np.clip(budget // features, 16, 120)))
 
 
-def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, response: Process, projected: bool) -> CurveEstimate:
+def fit(
+    data: Blocks | None, sample: Block, subjects: int, design: Design, response: Process, projected: bool
+) -> CurveEstimate:
     """`data` is None where the sample holds every subject. The last variable of each block is the response."""
     basis = response_basis(response, design.size, subjects)
     space, scale = Space.of(basis), np.sqrt(response.total_variance / response.basis.span + response.average_noise)
@@ -71,10 +75,17 @@ def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, respo
     for _ in range(ROUNDS):
         found = curve.sums(pieces, design, surface, weights, functions)
         solution = solve(found, smooths, tolerance=0.2)
-        smooths, surface = [s.refreshed() for s in solution.smooths], replace(surface, coefficients=solution.coefficients @ functions.T)
+        smooths, surface = (
+            [s.refreshed() for s in solution.smooths],
+            replace(surface, coefficients=solution.coefficients @ functions.T),
+        )
         errors = residual_errors(pieces, design, surface, projected, functions @ solution.spread)
         slopes = surface.coefficients[: design.fixed]
-        weights = errors.widened(slopes.T @ plug_in_variance(design, pieces, subjects) @ slopes, basis) if design.sparse else errors
+        weights = (
+            errors.widened(slopes.T @ plug_in_variance(design, pieces, subjects) @ slopes, basis)
+            if design.sparse
+            else errors
+        )
     if data is None:
         found = curve.sums(pieces, design, surface, weights, functions)
     else:
@@ -83,7 +94,16 @@ def fit(data: Blocks | None, sample: Block, subjects: int, design: Design, respo
     surface = replace(surface, coefficients=solution.coefficients @ functions.T)
     tests = term_tests(found, solution, _TEST_DF, residual_df(subjects, solution.df, design))
     times, explained = explained_variance(pieces, design, surface)
-    return CurveEstimate(surface, errors, {"estimation": functions @ solution.spread}, solution.df, tests, explained, times, solution.converged)
+    return CurveEstimate(
+        surface,
+        errors,
+        {"estimation": functions @ solution.spread},
+        solution.df,
+        tests,
+        explained,
+        times,
+        solution.converged,
+    )
 
 
 def residual_df(subjects: int, term_df: Floats, design: Design) -> float:
@@ -94,7 +114,9 @@ def residual_errors(
     pieces: Sequence[Features], design: Design, surface: Surface, projected: bool, spread: Floats | None
 ) -> Errors:
     """The residuals' own process, corrected for the fit's optimism and split into its common and personal parts."""
-    block = join([Block(f.block.keys, f.block.weights, (surface.residuals(design, f, f.block.curves[-1]),)) for f in pieces])
+    block = join(
+        [Block(f.block.keys, f.block.weights, (surface.residuals(design, f, f.block.curves[-1]),)) for f in pieces]
+    )
     request = dense.Request(surface.basis.domain, surface.basis, False, 0)
     process, _ = estimator.fit(block, survey(block), request, projected)
     errors, weight = Errors(process, process.root), block.weights.sum()

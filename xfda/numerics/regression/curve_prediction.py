@@ -13,8 +13,12 @@ def forecast(estimate: CurveEstimate, design: Design, features: Features, times:
     """The expected curves given the predictors and the response values in the block's last variable."""
     surface, errors = estimate.surface, estimate.errors
     own_root = errors.own_root(surface, features)
-    solved, _ = errors.condition(surface, own_root, surface.residuals(design, features, features.block.curves[-1]).points)
-    return surface.on(design, features, times) + np.einsum("ntk,nk->nt", _shapes(estimate, features, own_root, times), solved.latent)
+    solved, _ = errors.condition(
+        surface, own_root, surface.residuals(design, features, features.block.curves[-1]).points
+    )
+    return surface.on(design, features, times) + np.einsum(
+        "ntk,nk->nt", _shapes(estimate, features, own_root, times), solved.latent
+    )
 
 
 def variances(estimate: CurveEstimate, design: Design, features: Features, times: Floats, seen: bool) -> Floats:

@@ -63,7 +63,9 @@ class CurvePart:
         """(latent, feature)."""
         finer = max(process.basis, self.basis, key=lambda basis: basis.size)
         nodes, weights = finer.quadrature
-        return process.basis.evaluate(process.root, nodes).T @ (self.basis.evaluate(self.functions, nodes) * weights[:, None])
+        return process.basis.evaluate(process.root, nodes).T @ (
+            self.basis.evaluate(self.functions, nodes) * weights[:, None]
+        )
 
     def running_loadings(self, process: Process) -> Floats:
         """(latent, tick, feature): the integrals from the start of the domain to each of some even ticks."""
@@ -139,7 +141,9 @@ class Design:
     def _loadings(self) -> dict[int, Floats]:
         parts = [part for term in self.terms for part in term.curves if part.kind in ("curve", "historical")]
         return {
-            id(part): (part.loadings if part.kind == "curve" else part.running_loadings)(self.joint.processes[part.variable])
+            id(part): (part.loadings if part.kind == "curve" else part.running_loadings)(
+                self.joint.processes[part.variable]
+            )
             for part in parts
         }
 
@@ -159,7 +163,10 @@ class Design:
             yield self._features(piece, uncertain)
 
     def _thin(self, block: Block) -> np.ndarray:
-        return np.any([np.zeros(len(block), bool), *(block.curves[v].counts < self.typical_counts[v] / 2 for v in self._used)], axis=0)
+        return np.any(
+            [np.zeros(len(block), bool), *(block.curves[v].counts < self.typical_counts[v] / 2 for v in self._used)],
+            axis=0,
+        )
 
     def _features(self, block: Block, uncertain: bool) -> Features:
         joint, count, covariance = self.joint, len(block), None
@@ -198,12 +205,17 @@ class Design:
 
     def slopes(self, block: Block, latent: Floats) -> Floats:
         """Derivatives of the features in the latent vector, (subject or 1, feature, latent)."""
-        terms = [(term, rows) for term, rows in zip(self.terms, self.rows, strict=True) if term.curves and not term.timed]
+        terms = [
+            (term, rows) for term, rows in zip(self.terms, self.rows, strict=True) if term.curves and not term.timed
+        ]
         shared = all(len(term.parts) == 1 for term, _ in terms)
         slopes = np.zeros((1 if shared else len(block), self.fixed, latent.shape[1]))
         for term, rows in terms:
             for curve in term.curves:
-                factors = [self._loadings[id(p)].T[None] if p is curve else self._part_mean(p, block, latent)[:, :, None] for p in term.parts]
+                factors = [
+                    self._loadings[id(p)].T[None] if p is curve else self._part_mean(p, block, latent)[:, :, None]
+                    for p in term.parts
+                ]
                 slopes[:, rows, self.joint.parts[curve.variable]] += _outer(factors)
         return slopes
 
@@ -222,8 +234,14 @@ class Design:
                 share = (place - left)[:, None]
                 return running[owner, left] * (1 - share) + running[owner, left + 1] * share
             if part.kind == "measured":
-                return _interpolated(features.block.curves[part.variable], process, owner, inside)[:, None] * part.functions[0]
-            return np.einsum("jk,jk->j", process.basis.evaluate(process.root, inside), latent[owner])[:, None] * part.functions[0]
+                return (
+                    _interpolated(features.block.curves[part.variable], process, owner, inside)[:, None]
+                    * part.functions[0]
+                )
+            return (
+                np.einsum("jk,jk->j", process.basis.evaluate(process.root, inside), latent[owner])[:, None]
+                * part.functions[0]
+            )
 
         columns = [_outer([values(part) for part in term.parts]) for term in self.terms if term.timed]
         return np.hstack(columns) if columns else np.empty((len(time), 0))
@@ -251,7 +269,9 @@ def _interpolated(curves: Curves, process: Process, owner: np.ndarray, time: Flo
         return np.zeros(len(time))
     # Subjects lie end to end on one axis, so that one interpolation serves them all.
     places, merged = np.unique(2 * points.owner + (points.time - start) / process.basis.span, return_inverse=True)
-    centred = np.bincount(merged, points.value - process.basis.evaluate(process.mean, points.time)) / np.bincount(merged)
+    centred = np.bincount(merged, points.value - process.basis.evaluate(process.mean, points.time)) / np.bincount(
+        merged
+    )
     ends = points.time[np.clip([points.offsets[:-1], points.offsets[1:] - 1], 0, points.time.size - 1)][:, owner]
     found = np.interp(2 * owner + (np.clip(time, *ends) - start) / process.basis.span, places, centred)
     return np.where(points.counts[owner] > 0, found, 0)

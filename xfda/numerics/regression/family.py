@@ -73,7 +73,9 @@ class Family:
             return predictor if self.link == "identity" else self.model.link.inverse(predictor)
 
     def deviance(self, y: Floats, mean: Floats, weights: Floats) -> float:
-        return float(weights @ (y - mean) ** 2 if self.base == "gaussian" else self.model.deviance(y, mean, var_weights=weights))
+        return float(
+            weights @ (y - mean) ** 2 if self.base == "gaussian" else self.model.deviance(y, mean, var_weights=weights)
+        )
 
     def moments(self, predictor: Floats, variance: Floats | None) -> Moments:
         """Of the response, when the linear predictor is normal with this mean and variance (None for 0)."""
@@ -95,8 +97,16 @@ class Family:
             nodes = predictor[:, None] * np.maximum(nodes / predictor[:, None], 0.2)
         means, slopes = link.inverse(nodes), link.inverse_deriv(nodes) * np.ones_like(nodes)
         mean = means @ _WEIGHTS
-        bend = slopes @ (_WEIGHTS * _NODES) / np.where(sd > 1e-6 * (np.abs(predictor) + self.unitless), sd, np.inf)  # Stein's identity
-        return Moments(mean, slopes @ _WEIGHTS, bend, self.model.variance(means) @ _WEIGHTS, (means - mean[:, None]) ** 2 @ _WEIGHTS)
+        bend = (
+            slopes @ (_WEIGHTS * _NODES) / np.where(sd > 1e-6 * (np.abs(predictor) + self.unitless), sd, np.inf)
+        )  # Stein's identity
+        return Moments(
+            mean,
+            slopes @ _WEIGHTS,
+            bend,
+            self.model.variance(means) @ _WEIGHTS,
+            (means - mean[:, None]) ** 2 @ _WEIGHTS,
+        )
 
 
 @cache

@@ -33,7 +33,11 @@ def term_tests(normal: Normal, solution: Solution, smooth_df: float, residual_df
         keep = values > 1e-9 * max(values[0], 1e-4 * np.trace(gram[own, own]))
         scores = (moment[own] - shared @ (moment[others] @ spread)) @ vectors[:, keep] / np.sqrt(values[keep])
         free = not (tested.across.settings.size or tested.along.settings.size)
-        weights = np.ones(scores.size) if free or not scores.size else 1 - 1 / (1 + _strength(values[keep], smooth_df) * values[keep])
+        weights = (
+            np.ones(scores.size)
+            if free or not scores.size
+            else 1 - 1 / (1 + _strength(values[keep], smooth_df) * values[keep])
+        )
         results.append([weights @ scores**2, weights.sum(), tail(weights @ scores**2, weights, residual_df)])
     return np.reshape(results, (-1, 3))
 
@@ -87,7 +91,11 @@ def first_collinear(groups: Sequence[Floats], whole: Sequence[bool]) -> tuple[in
     direction does, since a prior settles the rest.
     """
     count, kept, owners = len(groups[0]), np.empty((len(groups[0]), 0)), np.empty(0, int)
-    room = max(1, (count // 2 - sum(g.shape[1] for g, w in zip(groups, whole, strict=True) if w)) // max(1, sum(not w for w in whole)))
+    room = max(
+        1,
+        (count // 2 - sum(g.shape[1] for g, w in zip(groups, whole, strict=True) if w))
+        // max(1, sum(not w for w in whole)),
+    )
     for place, (group, entire) in enumerate(zip(groups, whole, strict=True)):
         values, vectors = eigen(group.T @ group)
         size = group.shape[1] if entire else min(room, 10, np.count_nonzero(values > 1e-10 * values[0]))
@@ -95,7 +103,11 @@ def first_collinear(groups: Sequence[Floats], whole: Sequence[bool]) -> tuple[in
             return place, []
         directions = group @ (vectors[:, :size] / np.sqrt(values[:size]))
         tested = directions if entire else directions[:, :1]
-        weights = np.linalg.lstsq(kept.T @ kept, kept.T @ tested, rcond=1e-10)[0] if kept.size else np.zeros((0, tested.shape[1]))
+        weights = (
+            np.linalg.lstsq(kept.T @ kept, kept.T @ tested, rcond=1e-10)[0]
+            if kept.size
+            else np.zeros((0, tested.shape[1]))
+        )
         rest = tested - kept @ weights
         left, combination = np.linalg.eigh(rest.T @ rest)
         if left[0] < 1e-9 and count > kept.shape[1] + 1:

@@ -52,11 +52,18 @@ class GroupLasso:
             if most is not None and np.count_nonzero(self.norms(coefficients)) > most:
                 break
         path = np.array(found)
-        return np.hstack([path[:, a:b] @ rotation.T for a, b, rotation in zip(self.bounds, self.bounds[1:], self.rotations, strict=False)])
+        return np.hstack(
+            [
+                path[:, a:b] @ rotation.T
+                for a, b, rotation in zip(self.bounds, self.bounds[1:], self.rotations, strict=False)
+            ]
+        )
 
 
 @kernel
-def _descend(gram: Floats, moment: Floats, squares: float, bounds: Ints, strength: float, gap: float, coefficients: Floats) -> None:
+def _descend(
+    gram: Floats, moment: Floats, squares: float, bounds: Ints, strength: float, gap: float, coefficients: Floats
+) -> None:
     half, residual = strength / 2, moment - np.dot(gram, coefficients)
     target = np.empty(len(moment))
     for _ in range(5000):
@@ -66,7 +73,9 @@ def _descend(gram: Floats, moment: Floats, squares: float, bounds: Ints, strengt
                 target[j] = residual[j] + gram[j, j] * coefficients[j]
                 size += target[j] ** 2
             norm = 0.0
-            for _ in range(50 if size > half * half else 0):  # Newton's method for the new norm, which it nears from below
+            for _ in range(
+                50 if size > half * half else 0
+            ):  # Newton's method for the new norm, which it nears from below
                 value, slope = 0.0, 0.0
                 for j in range(start, stop):
                     denominator = max(gram[j, j], 0.0) * norm + half

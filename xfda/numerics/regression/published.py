@@ -29,21 +29,33 @@ _STRENGTHS = 10 ** np.arange(-10, 2.1, 0.5)
 
 def score_part(variable: int, process: Process, count: int) -> CurvePart:
     """A curve's first principal component scores, each scaled to variance 1."""
-    return CurvePart("curve", variable, process.basis, process.eigenfunctions[:, :count] / np.sqrt(process.eigenvalues[:count]))
+    return CurvePart(
+        "curve", variable, process.basis, process.eigenfunctions[:, :count] / np.sqrt(process.eigenvalues[:count])
+    )
 
 
 def frrk(sample: Block, design: Design, response: Process, count: int, cross_covariance: Floats) -> CurveEstimate:
     """Equation (15): the cross-covariance between the kept components, over the predictor's eigenvalues."""
     predictor, (part,) = design.joint.processes[0], design.terms[1].curves
     kept = response.eigenfunctions[:, :count]
-    slopes = inner_products(response.basis, inner_products(predictor.basis, part.functions, cross_covariance).T, kept) @ kept.T
+    slopes = (
+        inner_products(response.basis, inner_products(predictor.basis, part.functions, cross_covariance).T, kept)
+        @ kept.T
+    )
     surface = Surface(response.basis, response.mean, response.basis, np.vstack([np.zeros(response.basis.size), slopes]))
     df = np.array([np.nan, part.size * count])
     return _finished(list(design.pieces(sample)), design, surface, response, False, {}, df, np.full((1, 3), np.nan))
 
 
 def _finished(
-    pieces: list[Features], design: Design, surface: Surface, response: Process, projected: bool, spreads: dict[str, Floats], df: Floats, tests: Floats
+    pieces: list[Features],
+    design: Design,
+    surface: Surface,
+    response: Process,
+    projected: bool,
+    spreads: dict[str, Floats],
+    df: Floats,
+    tests: Floats,
 ) -> CurveEstimate:
     errors = residual_errors(pieces, design, surface, projected, None)
     times, explained = explained_variance(pieces, design, surface)
@@ -61,7 +73,11 @@ class _Layout:
 
     def vectors(self, features: Features) -> Floats:
         design, block = self.design, features.block
-        curves = [features.latent[:, design.joint.parts[term.curves[0].variable]][:, :_MOST_SCORES] for term in design.terms if term.timed]
+        curves = [
+            features.latent[:, design.joint.parts[term.curves[0].variable]][:, :_MOST_SCORES]
+            for term in design.terms
+            if term.timed
+        ]
         scores = self.response.latent(block.curves[-1]) * np.sqrt(self.response.eigenvalues)
         return np.hstack([features.mean, *curves, scores])
 
@@ -70,14 +86,24 @@ class _Layout:
 
         def piece(features: Features) -> Floats:
             vectors = self.vectors(features)
-            weights = bootstrap_weights(features.block.keys, self.replicates, self.seed) * features.block.weights[:, None]
+            weights = (
+                bootstrap_weights(features.block.keys, self.replicates, self.seed) * features.block.weights[:, None]
+            )
             return np.tensordot(weights, vectors[:, :, None] * vectors[:, None], (0, 0))
 
         return reduce(add, map(piece, self.design.pieces(block, (self.design.size + 2 * _MOST_SCORES) ** 2)))
 
 
 def eigenbasis(
-    data: Blocks, sample: Block, design: Design, response: Process, projected: bool, share: float | int, replicates: int, seed: int, each: object
+    data: Blocks,
+    sample: Block,
+    design: Design,
+    response: Process,
+    projected: bool,
+    share: float | int,
+    replicates: int,
+    seed: int,
+    each: object,
 ) -> tuple[CurveEstimate, dict[str, float]]:
     """Penalised regression of the response's scores on spline features; `each` maps a function over the resamples."""
     kept = response.leading(min(max(response.count_for(0.9999), int(share)), _MOST_SCORES))
@@ -93,8 +119,15 @@ def eigenbasis(
         given = square_root(flat @ flat.T)[:, : 2 * first.spread.shape[-1]] if len(flat) < 1500 else first.spread
         deviations = (draws - draws.mean(axis=-1, keepdims=True)) / np.sqrt(replicates)
         spreads = {"model": given.reshape(*draws.shape[:2], -1), "bootstrap": deviations}
-        tests = np.array([_bootstrap_test(design, response.basis, moments[0], first.coefficients, deviations, rows) for rows in design.rows[1:]])
-    estimate = _finished(list(design.pieces(sample)), design, surface, response, projected, spreads, first.df, tests.reshape(-1, 3))
+        tests = np.array(
+            [
+                _bootstrap_test(design, response.basis, moments[0], first.coefficients, deviations, rows)
+                for rows in design.rows[1:]
+            ]
+        )
+    estimate = _finished(
+        list(design.pieces(sample)), design, surface, response, projected, spreads, first.df, tests.reshape(-1, 3)
+    )
     return estimate, {"n_components": first.count, "penalty": first.strength, "n_bootstrap": replicates}
 
 
@@ -115,8 +148,20 @@ class _Problem:
         for term, rows in zip(design.terms, design.rows, strict=True):
             if term.timed:
                 process = design.joint.processes[term.curves[0].variable]
-                root = process.basis.evaluate(process.root[:, :_MOST_SCORES], np.clip(nodes, *process.basis.domain)) * term.curves[0].functions[0]
-                triples.append(np.einsum("q,qj,qk,qm->jkm", weights, root, response.basis.evaluate(response.eigenfunctions, nodes), small(nodes), optimize=True))
+                root = (
+                    process.basis.evaluate(process.root[:, :_MOST_SCORES], np.clip(nodes, *process.basis.domain))
+                    * term.curves[0].functions[0]
+                )
+                triples.append(
+                    np.einsum(
+                        "q,qj,qk,qm->jkm",
+                        weights,
+                        root,
+                        response.basis.evaluate(response.eigenfunctions, nodes),
+                        small(nodes),
+                        optimize=True,
+                    )
+                )
             elif term.curves:
                 (part,) = term.curves
                 own = part.functions.T @ roughness(part.basis) @ part.functions
@@ -148,11 +193,17 @@ def _fit_scores(moments: Floats, problem: _Problem, share: float | int) -> _Fit:
     tied = [np.einsum("jkm,kc->jcm", triple, vectors).reshape(-1, triple.shape[2]) for triple in problem.triples]
     linear = scipy.linalg.block_diag(np.eye(fixed * count), *tied)
     penalty = scipy.linalg.block_diag(np.kron(problem.curvature, np.eye(count)), *[problem.gamma_curvature] * len(tied))
-    second, cross, own = moments[inputs, inputs], moments[inputs, scores] @ vectors, vectors.T @ moments[scores, scores] @ vectors
+    second, cross, own = (
+        moments[inputs, inputs],
+        moments[inputs, scores] @ vectors,
+        vectors.T @ moments[scores, scores] @ vectors,
+    )
     gram, moment = linear.T @ np.kron(second, np.eye(count)) @ linear, cross.ravel() @ linear
     fits, dfs = path(gram, moment, penalty, _STRENGTHS)
     errors = np.trace(own) - 2 * fits @ moment + np.einsum("sk,sk->s", fits @ gram, fits)
-    best = int(np.argmin((np.maximum(errors, 0) + 1e-9 * np.trace(own)) / np.maximum(1 - dfs / (weight * count), 1e-3) ** 2))
+    best = int(
+        np.argmin((np.maximum(errors, 0) + 1e-9 * np.trace(own)) / np.maximum(1 - dfs / (weight * count), 1e-3) ** 2)
+    )
 
     slopes = (linear @ fits[best]).reshape(-1, count)
     residual = own - slopes.T @ cross - cross.T @ slopes + slopes.T @ second @ slopes
@@ -162,7 +213,13 @@ def _fit_scores(moments: Floats, problem: _Problem, share: float | int) -> _Fit:
 
     def curves(parameters: Floats) -> Floats:
         free = functions @ parameters[: fixed * count].reshape(fixed, count, -1)
-        return np.concatenate([free, problem.gammas @ parameters[fixed * count :].reshape(len(tied), problem.gammas.shape[1], parameters.shape[1])])
+        return np.concatenate(
+            [
+                free,
+                problem.gammas
+                @ parameters[fixed * count :].reshape(len(tied), problem.gammas.shape[1], parameters.shape[1]),
+            ]
+        )
 
     coefficients = curves(fits[best][:, None])[..., 0]
     coefficients[0] += response.eigenfunctions @ (mean - vectors @ (mean @ vectors))
@@ -171,7 +228,9 @@ def _fit_scores(moments: Floats, problem: _Problem, share: float | int) -> _Fit:
     return _Fit(coefficients, curves(spread), df, count, float(_STRENGTHS[best]))
 
 
-def _bootstrap_test(design: Design, basis: Basis, moments: Floats, coefficients: Floats, deviations: Floats, rows: slice) -> list[float]:
+def _bootstrap_test(
+    design: Design, basis: Basis, moments: Floats, coefficients: Floats, deviations: Floats, rows: slice
+) -> list[float]:
     """The variance that a term explains, against its bootstrap distribution around the estimate."""
     weigh = square_root(moments[rows, rows]).T if rows.stop <= design.fixed else np.eye(rows.stop - rows.start)
     size = np.square(weigh @ coefficients[rows] @ basis.metric.T).sum()

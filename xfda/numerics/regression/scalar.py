@@ -130,9 +130,18 @@ def iterate(
         dispersion = point.dispersion
         if family.free_dispersion:
             spare = max(found.normal.count - solution.df.sum(), 1.0)
-            pearson = found.normal.residual_squares(solution.coefficients) if not point.plug_in or size > 1 else found.pearson
-            dispersion *= np.clip(1 + (pearson / spare - 1) * found.normal.count / max(found.scaled, 1e-3 * found.normal.count), 0.01, 100) if found.scaled < 0.999 * found.normal.count else pearson / spare
-            size += 0.1 * min(found.scaled, 1e3) * np.log(dispersion / point.dispersion) ** 2 * (dispersion > 1e-11 * family.scale_hint)
+            pearson = (
+                found.normal.residual_squares(solution.coefficients) if not point.plug_in or size > 1 else found.pearson
+            )
+            # Only a share of the variance scales with the dispersion; the rest is the sparse curves' uncertainty.
+            share = max(found.scaled / found.normal.count, 1e-3)
+            dispersion *= np.clip(1 + (pearson / spare - 1) / share, 0.01, 100) if share < 0.999 else pearson / spare
+            size += (
+                0.1
+                * min(found.scaled, 1e3)
+                * np.log(dispersion / point.dispersion) ** 2
+                * (dispersion > 1e-11 * family.scale_hint)
+            )
         drifting = watched is not None and np.abs(step[watched]).max(initial=0) > 0.05
         if size < tolerance and not drifting:
             return Fit(point, solution, found, True)
@@ -141,7 +150,12 @@ def iterate(
         for _ in range(20):
             coefficients = point.coefficients + step
             widening = 0.0 if plug_in is None else point.unit**2 * float(coefficients @ plug_in @ coefficients)
-            trial = replace(point, coefficients=coefficients, dispersion=max(float(dispersion), 1e-12 * family.scale_hint), plug_in=widening)
+            trial = replace(
+                point,
+                coefficients=coefficients,
+                dispersion=max(float(dispersion), 1e-12 * family.scale_hint),
+                plug_in=widening,
+            )
             there = evaluate(trial)
             if not there.invalid and (family.linear or there.deviance < 1.5 * found.deviance + 10 * point.dispersion):
                 point, found = trial, there

@@ -52,11 +52,19 @@ class Problem:
         family, level, variance = self.family, self.response.level, self.response.variance
         offset = float(np.average(scalar_of(self.sample.curves[-2]), weights=self.sample.weights))
         if family.linear:
-            return Point(replace(family, scale_hint=variance), level - offset, np.sqrt(variance), np.zeros(design.size), variance)
+            return Point(
+                replace(family, scale_hint=variance), level - offset, np.sqrt(variance), np.zeros(design.size), variance
+            )
         link, mean = family.model.link, np.array([level])
         unit = 1.0 if family.unitless else float(np.abs(link.deriv(mean))[0] * np.sqrt(variance))
         dispersion = float(variance / family.model.variance(mean)[0]) if family.free_dispersion else 1.0
-        return Point(replace(family, scale_hint=dispersion), float(link(mean)[0]) - offset, unit, np.zeros(design.size), dispersion)
+        return Point(
+            replace(family, scale_hint=dispersion),
+            float(link(mean)[0]) - offset,
+            unit,
+            np.zeros(design.size),
+            dispersion,
+        )
 
     def evaluator(self, design: Design, pieces: Sequence[Features]) -> Callable[[Point], Sums]:
         """Sums over all subjects."""
@@ -77,7 +85,9 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
         smooths = _smooths(design, flat, minor=False) if penalised else _flat_smooths(design, flat)
         watched = None
         if family.base in ("binomial", "poisson") and family.unitless and flat == terms.FLAT:
-            watched = np.concatenate([np.arange(s.rows.start, s.rows.stop) for s in smooths if not s.across.settings.size])
+            watched = np.concatenate(
+                [np.arange(s.rows.start, s.rows.stop) for s in smooths if not s.across.settings.size]
+            )
         tolerance = 0.01 if penalised else 1e-14
         found = scalar.iterate(partial(scalar.sums, pieces), start, smooths, tolerance, plug_in, watched)
         if problem.data is None:
@@ -99,7 +109,9 @@ def fit(problem: Problem, design: Design, penalised: bool = True) -> ScalarEstim
     residual_df = subjects - df.sum() if family.free_dispersion else np.inf
     tests[used[1:]] = term_tests(found.sums.normal, solution, _TEST_DF, residual_df)
     point = replace(found.point, coefficients=solution.coefficients[:, 0], plug_in=0.0)
-    return ScalarEstimate(point, solution.spread[:, 0], df, tests, _figures(found, problem, float(df.sum())), separated, found.converged)
+    return ScalarEstimate(
+        point, solution.spread[:, 0], df, tests, _figures(found, problem, float(df.sum())), separated, found.converged
+    )
 
 
 def _flat_smooths(design: Design, flat: float) -> list[Smooth]:
@@ -113,7 +125,12 @@ def _smooths(design: Design, flat: float, minor: bool) -> list[Smooth]:
     def smooth(term: Term, rows: slice) -> Smooth:
         plain = len(term.parts) == len(term.curves) == 1 and term.size > 1
         if plain and not design.sparse:
-            return Smooth(rows, terms.dense_prior(term.curves[0], design.joint.processes[term.curves[0].variable], minor), _ONE, True)
+            return Smooth(
+                rows,
+                terms.dense_prior(term.curves[0], design.joint.processes[term.curves[0].variable], minor),
+                _ONE,
+                True,
+            )
         return Smooth(rows, terms.across(term, flat if term.parts else terms.FLAT), _ONE, plain)
 
     return [smooth(term, rows) for term, rows in zip(design.terms, design.rows, strict=True) if term.size]
@@ -123,7 +140,9 @@ def _with_rival(found: Fit, design: Design, evaluate: Callable[[Point], Sums]) -
     """Average in the fit whose priors reach into dense curves' minor components, at the same working weights."""
     if not any(smooth.pooled for smooth in found.solution.smooths):
         return found
-    rival = solve(found.sums.normal, _smooths(design, terms.FLAT, minor=True), free_scale=found.point.family.free_dispersion)
+    rival = solve(
+        found.sums.normal, _smooths(design, terms.FLAT, minor=True), free_scale=found.point.family.free_dispersion
+    )
     solution = averaged(found.solution, honest(found.sums.normal, rival, _HIDDEN_DF))
     point = replace(found.point, coefficients=solution.coefficients[:, 0])
     sums = evaluate(point)
@@ -140,7 +159,11 @@ def _figures(found: Fit, problem: Problem, df: float) -> dict[str, float]:
     sums, count, response = found.sums, found.sums.normal.count, problem.response
     family, spare = problem.family, max(count - df, 1.0)
     # The log likelihood, from the deviance and that of the saturated model.
-    saturated = 0.0 if family.name.startswith("quasi") or family.linear else problem.responses.sum(partial(_saturated, family=family, dispersion=found.point.dispersion))
+    saturated = (
+        0.0
+        if family.name.startswith("quasi") or family.linear
+        else problem.responses.sum(partial(_saturated, family=family, dispersion=found.point.dispersion))
+    )
     if family.name.startswith("quasi"):
         log_likelihood = np.nan
     elif family.base == "gaussian":

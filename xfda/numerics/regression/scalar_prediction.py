@@ -25,18 +25,28 @@ def residuals(estimate: ScalarEstimate, kind: str, features: Features) -> Floats
     moments = family.moments(*_predictor(estimate, features, -2))
     if kind == "deviance":
         return family.model.resid_dev(y, moments.mean)
-    return (y - moments.mean) / (np.sqrt(estimate.point.dispersion * moments.noise + moments.spread) if kind == "pearson" else 1)
+    return (y - moments.mean) / (
+        np.sqrt(estimate.point.dispersion * moments.noise + moments.spread) if kind == "pearson" else 1
+    )
 
 
 def interval(estimate: ScalarEstimate, on_link: bool, noise: bool, critical: float, features: Features) -> Floats:
     """(subject, 2). The linear predictor is uncertain through the coefficients and through sparse predictors."""
     point, family = estimate.point, estimate.point.family
     mean, variance = _predictor(estimate, features)
-    variance = np.square(point.unit * features.mean @ estimate.spread).sum(axis=1) + (0 if variance is None else variance)
+    variance = np.square(point.unit * features.mean @ estimate.spread).sum(axis=1) + (
+        0 if variance is None else variance
+    )
     sides = np.array([-critical, critical])
     if not noise:
         ends = mean[:, None] + np.sqrt(variance)[:, None] * sides
-        return ends if on_link else np.sort(family.mean(ends if family.unitless or family.base == "gaussian" else ends.clip(1e-300)), axis=1)
+        return (
+            ends
+            if on_link
+            else np.sort(
+                family.mean(ends if family.unitless or family.base == "gaussian" else ends.clip(1e-300)), axis=1
+            )
+        )
     # The family's own distribution, with the mean and variance that the uncertain linear predictor gives it.
     moments = family.moments(mean, variance)
     centre, total = moments.mean[:, None], (point.dispersion * moments.noise + moments.spread)[:, None]

@@ -49,7 +49,9 @@ def split_part(variable: int, process: Process, size: int, order: int, standardi
     norm = basis.products(order) * basis.span ** (2 * order - 1) + np.outer(slope, slope) * (order == 2)
     centred = scipy.linalg.null_space(level[None])
     functions = np.column_stack([basis.constant, centred @ inverse_root(centred.T @ norm @ centred)]) / basis.span
-    return CurvePart("curve", variable, basis, functions / (np.sqrt(process.total_variance / basis.span) if standardise else 1))
+    return CurvePart(
+        "curve", variable, basis, functions / (np.sqrt(process.total_variance / basis.span) if standardise else 1)
+    )
 
 
 def _curve_rows(design: Design) -> list[slice]:
@@ -82,7 +84,9 @@ def varying(problem: Problem, design: Design, strength: float | None) -> tuple[S
     def path(normal: Normal, strengths: Floats | None, gap: float) -> tuple[Floats, Floats, Floats]:
         reduced, solution = _without(normal, free, kept)
         count = normal.count
-        lasso = GroupLasso.of(reduced.gram / count, reduced.moment / count, reduced.squares / count, [r.stop - r.start - 1 for r in rows])
+        lasso = GroupLasso.of(
+            reduced.gram / count, reduced.moment / count, reduced.squares / count, [r.stop - r.start - 1 for r in rows]
+        )
         if strengths is None:
             strengths = max(lasso.emptying, 1e-12) * np.geomspace(1, 1e-3, 31)
             if strength is not None:
@@ -104,10 +108,14 @@ def varying(problem: Problem, design: Design, strength: float | None) -> tuple[S
     figures = {"r_squared": 1 - found.squares / found.weight / (problem.response.squares / problem.response.weight)}
     figures |= {"rmse": float(np.sqrt(found.squares / found.weight)), "mae": found.absolute / found.weight}
     count = len(design.terms)
-    estimate = ScalarEstimate(point, np.zeros((design.size, 0)), np.full(count, np.nan), np.full((count - 1, 3), np.nan), figures, False, True)
+    estimate = ScalarEstimate(
+        point, np.zeros((design.size, 0)), np.full(count, np.nan), np.full((count - 1, 3), np.nan), figures, False, True
+    )
     states = tuple(1 + int(norm > 0) for norm in norms[best])
     unit = point.unit
-    return estimate, Selection(states, strengths * unit, norms.T * unit, errors * unit**2 / whole.count, float(strengths[best] * unit))
+    return estimate, Selection(
+        states, strengths * unit, norms.T * unit, errors * unit**2 / whole.count, float(strengths[best] * unit)
+    )
 
 
 def by_evidence(problem: Problem, design: Design) -> tuple[Design, ScalarEstimate, Selection]:
@@ -125,7 +133,9 @@ def by_evidence(problem: Problem, design: Design) -> tuple[Design, ScalarEstimat
         coefficients = np.zeros(design.size)
         for old, new, rows, own in zip(design.terms, chosen.terms, design.rows, chosen.rows, strict=True):
             fitted = estimate.point.coefficients[own]
-            coefficients[rows] = np.linalg.solve(old.curves[0].functions, new.curves[0].functions @ fitted) if old.curves else fitted
+            coefficients[rows] = (
+                np.linalg.solve(old.curves[0].functions, new.curves[0].functions @ fitted) if old.curves else fitted
+            )
         point = replace(estimate.point, coefficients=coefficients)
 
 
@@ -155,10 +165,16 @@ class _Search:
         # Group 2j is curve j's constant and 2j + 1 its varying part, each scaled so that its prior explains a variance of 1.
         roots, start, shapes = [], 0, {}
         for part in (term.curves[0] for term in design.terms if term.curves):
-            key = np.round((part.basis.knots - part.basis.knots[0]) / part.basis.span, 9).tobytes(), part.basis.order, part.basis.period
+            key = (
+                np.round((part.basis.knots - part.basis.knots[0]) / part.basis.span, 9).tobytes(),
+                part.basis.order,
+                part.basis.period,
+            )
             if key not in shapes:
                 space = Space.of(part.basis)
-                shapes[key] = space.coefficients @ np.linalg.cholesky(space.stationary(matern32, 0.0, np.log(0.2))[0] + 1e-9 * np.eye(part.size))
+                shapes[key] = space.coefficients @ np.linalg.cholesky(
+                    space.stationary(matern32, 0.0, np.log(0.2))[0] + 1e-9 * np.eye(part.size)
+                )
             shape, own = np.linalg.solve(part.functions, shapes[key]), slice(start, start + part.size)
             gram, start = reduced.gram[own, own] / self.count, own.stop
             values, vectors = eigen(shape[1:].T @ gram[1:, 1:] @ shape[1:])
@@ -166,13 +182,17 @@ class _Search:
             size = max(1, np.count_nonzero(values > 1e-4 * total))
             root = np.zeros((part.size, 1 + size))
             root[0, 0] = 1 / np.sqrt(level) if level * np.square(shape[0]).sum() > 1e-4 * total else 0
-            root[1:, 1:] = shape[1:] @ vectors[:, :size] / np.sqrt(total) * (total > 1e-6 * level * np.square(shape[0]).sum())
+            root[1:, 1:] = (
+                shape[1:] @ vectors[:, :size] / np.sqrt(total) * (total > 1e-6 * level * np.square(shape[0]).sum())
+            )
             roots.append(root)
         whole = scipy.sparse.block_diag(roots, format="csr")
         self.gram, self.moment = np.asarray((reduced.gram @ whole).T @ whole), reduced.moment @ whole
         self.sizes = [size for root in roots for size in (1, root.shape[1] - 1)]
         ends = np.cumsum([0, *self.sizes])
-        self.columns = [[np.arange(0), np.arange(a, a + 1), np.arange(a, b)] for a, b in zip(ends[::2], ends[2::2], strict=False)]
+        self.columns = [
+            [np.arange(0), np.arange(a, a + 1), np.arange(a, b)] for a, b in zip(ends[::2], ends[2::2], strict=False)
+        ]
         self.known: dict[State, float] = {}
 
     def _chosen(self, state: State) -> np.ndarray:
@@ -183,11 +203,14 @@ class _Search:
             chosen, curves, size = self._chosen(state), len(state), np.count_nonzero(state)
             values, vectors = np.linalg.eigh(self.gram[np.ix_(chosen, chosen)])
             stretch = 1 + np.outer(_EFFECT_SIZES, values.clip(0))
-            left = np.maximum(self.squares - _EFFECT_SIZES * ((self.moment[chosen] @ vectors) ** 2 / stretch).sum(axis=1), 1e-12 * self.squares)
+            left = np.maximum(
+                self.squares - _EFFECT_SIZES * ((self.moment[chosen] @ vectors) ** 2 / stretch).sum(axis=1),
+                1e-12 * self.squares,
+            )
             fit = self.count * np.log(left) if self.free_dispersion else left
             # Every size of model is equally likely beforehand, and so is every model of one size.
             models = gammaln(curves + 1) - gammaln(size + 1) - gammaln(curves - size + 1) + size * np.log(2)
-            self.known[state] = float(logsumexp(-(np.log(stretch).sum(axis=1) + fit) / 2) - models - _CAUTION * size)
+            self.known[state] = float(logsumexp(-(np.log(stretch).sum(axis=1) + fit) / 2) - models)
         return self.known[state]
 
     def _candidates(self, state: State, count: int) -> np.ndarray:
@@ -222,7 +245,10 @@ class _Search:
         while (better := max([state, *self._neighbours(state)], key=self.score)) != state:
             state = better
         sizes = np.sqrt(norms[:, ::2] ** 2 + norms[:, 1::2] ** 2).T
-        return Selection(state, strengths[: len(states)], sizes, -2 * (scores - self.score((0,) * len(state))), float(strengths[best]))
-
-
-_CAUTION = 0.0
+        return Selection(
+            state,
+            strengths[: len(states)],
+            sizes,
+            -2 * (scores - self.score((0,) * len(state))),
+            float(strengths[best]),
+        )

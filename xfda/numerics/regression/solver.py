@@ -70,7 +70,11 @@ def whiten(smooths: Sequence[Smooth], matrix: Floats) -> Floats:
 def _colour(smooths: Sequence[Smooth], standard: Floats, features: int) -> Floats:
     """R standard, as (feature, time, column)."""
     width = smooths[0].shape[1]
-    blocks, result, start = standard.reshape(-1, width, standard.shape[1]), np.zeros((features, width, standard.shape[1])), 0
+    blocks, result, start = (
+        standard.reshape(-1, width, standard.shape[1]),
+        np.zeros((features, width, standard.shape[1])),
+        0,
+    )
     for s in smooths:
         part = s.along.root @ blocks[start : start + s.shape[0]]
         result[s.rows] = (s.across.root @ part.reshape(s.shape[0], -1)).reshape(part.shape)
@@ -101,8 +105,19 @@ def solve(
         ends = np.cumsum([0, *(np.prod(s.shape) for s in smooths)])
         if last:
             df = np.add.reduceat(resolved, ends[:-1])
-            evidence = np.log(np.diag(spread)).sum() + (moment @ standard - precision * normal.squares + normal.count * np.log(precision)) / 2
-            return Solution(tuple(smooths), coefficients, _colour(smooths, spread, features), df, precision, calm == 2, float(evidence))
+            evidence = (
+                np.log(np.diag(spread)).sum()
+                + (moment @ standard - precision * normal.squares + normal.count * np.log(precision)) / 2
+            )
+            return Solution(
+                tuple(smooths),
+                coefficients,
+                _colour(smooths, spread, features),
+                df,
+                precision,
+                calm == 2,
+                float(evidence),
+            )
         if free_scale:
             precision = max(normal.count - resolved.sum(), 1.0) / normal.residual_squares(coefficients)
         smooths = [_tuned(s, standard[a:b], spread, live - a) for s, a, b in zip(smooths, ends, ends[1:], strict=False)]
@@ -125,10 +140,16 @@ def averaged(one: Solution, other: Solution) -> Solution:
     """Weigh two priors' solutions by their evidence, tempered because real errors are not as the model has them."""
     share = float(expit((other.log_evidence - one.log_evidence) / _TEMPERATURE))
     gap = other.coefficients - one.coefficients
-    roots = np.sqrt(1 - share) * one.spread, np.sqrt(share) * other.spread, np.sqrt(share * (1 - share)) * gap[..., None]
+    roots = (
+        np.sqrt(1 - share) * one.spread,
+        np.sqrt(share) * other.spread,
+        np.sqrt(share * (1 - share)) * gap[..., None],
+    )
     flat = np.concatenate(roots, axis=-1).reshape(gap.size, -1)
     spread = np.linalg.qr(flat.T, mode="r").T.reshape(*gap.shape, -1)
-    return replace(one, coefficients=one.coefficients + share * gap, spread=spread, df=one.df + share * (other.df - one.df))
+    return replace(
+        one, coefficients=one.coefficients + share * gap, spread=spread, df=one.df + share * (other.df - one.df)
+    )
 
 
 def _tuned(smooth: Smooth, standard: Floats, spread: Floats, live: np.ndarray) -> Smooth:
@@ -144,4 +165,6 @@ def _tuned(smooth: Smooth, standard: Floats, spread: Floats, live: np.ndarray) -
     a, b = np.nonzero(rows[:, None] == rows)
     by_row[rows[a], columns[a], columns[b]] = resolved[a, b]
     estimates = standard.reshape(height, width)
-    return replace(smooth, across=smooth.across.tuned(estimates.T, by_column), along=smooth.along.tuned(estimates, by_row))
+    return replace(
+        smooth, across=smooth.across.tuned(estimates.T, by_column), along=smooth.along.tuned(estimates, by_row)
+    )

@@ -37,7 +37,9 @@ def curve_part(kind: str, variable: int, process: Process, size: int, faint: flo
     part = CurvePart(kind, variable, basis, Space.of(basis).coefficients)
     if faint and kind == "curve":
         orthonormal = np.linalg.inv(basis.metric)
-        _, scales, directions = np.linalg.svd(replace(part, functions=orthonormal).loadings(process), full_matrices=False)
+        _, scales, directions = np.linalg.svd(
+            replace(part, functions=orthonormal).loadings(process), full_matrices=False
+        )
         damping = (directions.T * scales**2 / (scales**2 + faint * scales[0] ** 2)) @ directions
         part = replace(part, functions=orthonormal @ damping @ basis.metric @ part.functions)
     return standardised(part, process)
@@ -69,7 +71,9 @@ def _curve_prior(part: CurvePart, lead: bool) -> Prior:
     if lead:
         # It starts flexible: from a stiff start the evidence can miss structure in the minor components.
         prior = function_prior(space, gaussian, 1.0)
-        return replace(prior, settings=prior.usual + np.array([2.0, -0.5, 0.0]), width=np.array([5.0, 1.5, 3.0]), reach=1.5)
+        return replace(
+            prior, settings=prior.usual + np.array([2.0, -0.5, 0.0]), width=np.array([5.0, 1.5, 3.0]), reach=1.5
+        )
 
     def family(settings: Floats) -> Floats:
         stationary, by_length = space.stationary(gaussian, 0.0, settings[0])
@@ -111,7 +115,9 @@ def _kronecker(one: Prior, other: Prior) -> Prior:
         return np.array([np.kron(a, right[0]) for a in left] + [np.kron(left[0], b) for b in right[1:]])
 
     widths = np.concatenate([np.broadcast_to(prior.width, prior.usual.shape) for prior in (one, other)])
-    return Prior(family, np.concatenate([one.settings, other.settings]), np.concatenate([one.usual, other.usual]), widths, 1.5)
+    return Prior(
+        family, np.concatenate([one.settings, other.settings]), np.concatenate([one.usual, other.usual]), widths, 1.5
+    )
 
 
 def along(term: Term, space: Space, response: Floats, size: float) -> Prior:

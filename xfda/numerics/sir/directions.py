@@ -58,11 +58,15 @@ def spectrum(levels: Sequence[Level], separate: bool, penalty: float | None, alp
         statistic, df = subjects * values[k:].sum(), (size - k) * (slices.sum() - k)
         chance = chdtrc(df, statistic)
         if separate:  # each level's slice means then vary by a covariance of their own
-            weights = np.array([np.linalg.eigvalsh(vectors[:, k:].T @ level.covariance @ vectors[:, k:]) for level in levels])
+            weights = np.array(
+                [np.linalg.eigvalsh(vectors[:, k:].T @ level.covariance @ vectors[:, k:]) for level in levels]
+            )
             chance = tail(statistic, weights, counts=slices[:, None] * (1 - k / slices.sum()))
         tests[k] = statistic, df, chance
     criterion = modified_bic(values, subjects, penalty)
-    return Spectrum(values, vectors, criterion, tests, 1 + int(np.argmax(criterion)) if len(tests) and tests[0, 2] < alpha else 0)
+    return Spectrum(
+        values, vectors, criterion, tests, 1 + int(np.argmax(criterion)) if len(tests) and tests[0, 2] < alpha else 0
+    )
 
 
 def modified_bic(values: Floats, subjects: float, penalty: float | None) -> Floats:
@@ -92,7 +96,9 @@ def truncation(levels: Sequence[Level], neutral: int) -> int:
     """
     covariance, kernel, subjects = pooled_covariance(levels), _kernel(levels), sum(level.weight for level in levels)
     # In Cholesky coordinates, the leading block is the problem for the leading components.
-    whitener = scipy.linalg.solve_triangular(np.linalg.cholesky(covariance), np.eye(len(kernel)), lower=True, check_finite=False)
+    whitener = scipy.linalg.solve_triangular(
+        np.linalg.cholesky(covariance), np.eye(len(kernel)), lower=True, check_finite=False
+    )
     kernel, slices, scores = whitener @ kernel @ whitener.T, sum(len(level.between) - 1 for level in levels), []
     for count in range(1, len(kernel) + 1):
         gains = -subjects * np.log1p(-np.linalg.eigvalsh(kernel[:count, :count])[::-1].clip(0, 0.999)).cumsum()
@@ -118,10 +124,14 @@ def covariances_differ(levels: Sequence[Level]) -> bool:
     return bool(chdtrc((len(levels) - 1) * size * (size + 1) / 2, statistic) < 1e-3)
 
 
-def analyse(kind: str, overall: Level, levels: Sequence[Level], count: int, separate: bool, penalty: float | None) -> tuple[Spectrum, list[Spectrum]]:
+def analyse(
+    kind: str, overall: Level, levels: Sequence[Level], count: int, separate: bool, penalty: float | None
+) -> tuple[Spectrum, list[Spectrum]]:
     """One of the three methods on the first `count` components; for the conditional one, also each level's own."""
     levels = [level.leading(count) for level in levels]
     if kind == "conditional":
         own = [spectrum([level], False, penalty) for level in levels]
         return summed(levels, own, penalty), own
-    return spectrum(levels if kind == "partial" else [overall.leading(count)], separate and kind == "partial", penalty), []
+    return spectrum(
+        levels if kind == "partial" else [overall.leading(count)], separate and kind == "partial", penalty
+    ), []

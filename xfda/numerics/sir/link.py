@@ -47,6 +47,10 @@ class Link:
 def _features(standard: Floats) -> Floats:
     curved = standard[:, :3]
     count = _BUMPS[curved.shape[1]]
-    axes = [np.exp(-0.5 * ((column[:, None] - np.linspace(-3, 3, count)) * (count - 1) / 7.5) ** 2) for column in curved.T]
-    bumps = [reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), a.shape[1] * count), axes)] if axes else []
+    axes = [
+        np.exp(-0.5 * ((column[:, None] - np.linspace(-3, 3, count)) * (count - 1) / 7.5) ** 2) for column in curved.T
+    ]
+    bumps = (
+        [reduce(lambda a, b: (a[:, :, None] * b[:, None]).reshape(len(a), a.shape[1] * count), axes)] if axes else []
+    )
     return np.column_stack([np.ones(len(standard)), standard, *bumps])

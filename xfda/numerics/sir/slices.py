@@ -77,7 +77,9 @@ def _piece_sums(block: Block, slicing: Slicing, replicates: int, seed: int) -> S
     level, y = (scalar_of(curves) for curves in block.curves[-2:])
     weights = bootstrap_weights(block.keys, replicates, seed) * block.weights[:, None]
     by_level = w is not None and len(slicing.within) > 1
-    informations = np.broadcast_to(packed(w), (len(g), triangle(g.shape[1])[0].size)) if w is not None and by_level else g[:, :0]
+    informations = (
+        np.broadcast_to(packed(w), (len(g), triangle(g.shape[1])[0].size)) if w is not None and by_level else g[:, :0]
+    )
     cell, second, fourth = np.zeros(len(g), int), [], []
     for code, edges in enumerate(slicing.within):
         own = np.flatnonzero(level == code) if len(slicing.within) > 1 else slice(None)
@@ -143,4 +145,6 @@ def _own_expectations(cells: Floats, second: Floats, fourth: Floats) -> Level:
     change, unshrink = (vectors * values.clip(-0.95)) @ vectors.T, weight * np.linalg.inv(information)
     covariance = np.eye(size) + change
     shrink = covariance @ np.linalg.inv(unshrink + change)
-    return Level(weight, shrink @ covariance, (totals - informations @ mean) @ (shrink @ unshrink).T / np.sqrt(weights * weight))
+    return Level(
+        weight, shrink @ covariance, (totals - informations @ mean) @ (shrink @ unshrink).T / np.sqrt(weights * weight)
+    )
