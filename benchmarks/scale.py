@@ -28,10 +28,8 @@ def write_sparse(folder, size, part):
 def write_dense(folder, size, part):
     rng, time = np.random.default_rng(part), np.linspace(0, 1, 500)
     scores, noise = rng.standard_normal((size, 4)) * sim.SDS, rng.standard_normal((2, size, 500))
-    x, y = (
-        scores @ sim.predictor_modes(time).T + 0.4 * noise[0],
-        scores @ sim.response_shapes("x1", time).T + 0.4 * noise[1],
-    )
+    x = scores @ sim.predictor_modes(time).T + 0.4 * noise[0]
+    y = scores @ sim.response_shapes("x1", time).T + 0.4 * noise[1]
     y += rng.standard_normal((size, 1))
     scalars = {
         "z": ("subject", scores @ sim.SLOPES["x1"] + rng.standard_normal(size)),

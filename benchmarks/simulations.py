@@ -159,7 +159,10 @@ def age_effect(t):
 
 
 def curve_response(n, seed=0, points=30, response_points=None):
-    """y(t) depends on x1, x2 and age, with errors that are correlated within subjects. Also y on GRID, without noise."""
+    """y(t) depends on x1, x2 and age, with errors that are correlated within subjects.
+
+    Also y on GRID, without noise.
+    """
     rng = np.random.default_rng([seed, n, 2])
     ds, scores = predictors(rng, n, points)
     time, own = schedule(rng, n, response_points or points), rng.standard_normal((n, 3)) * [0.6, 0.4, 0.25]

@@ -144,15 +144,14 @@ def sir():
 
 def start():
     def process(code, **environment):
-        command, environment = (
-            [sys.executable, "-c", code],
-            os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment,
-        )
+        command = [sys.executable, "-c", code]
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment
         return float(subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout)
 
     timed = "import time; {}; start = time.perf_counter(); {}; print(time.perf_counter() - start)".format
     first = "import xfda, simulations as sim; sim.PROCESSES['waves'].draw(400)[0].fda.fpca('y')"
-    rest = "; ds = sim.curve_response(100)[0]; ds.fda.flm('y ~ x1 + concurrent(x2)'); sim.many_curves(50, curves=3, active=()).fda.flm('y ~ .', select=True)"
+    rest = "; sim.curve_response(100)[0].fda.flm('y ~ x1 + concurrent(x2)')"
+    rest += "; sim.many_curves(50, curves=3, active=()).fda.flm('y ~ .', select=True)"
     row("work", "seconds", header=True)
     row("`import xfda`, after xarray", process(timed("import xarray", "import xfda")))
     for name, code in ("first `fpca`", first), ("first use of every kernel", first + rest):

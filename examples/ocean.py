@@ -1,4 +1,4 @@
-"""Ocean profiles through NetCDF: joint modes of temperature and salinity, and salinity where only temperature was measured."""
+"""Ocean profiles through NetCDF: joint modes of temperature and salinity, and salinity from temperature alone."""
 
 from pathlib import Path
 

@@ -89,7 +89,7 @@ def test_a_fourier_basis_gives_periodic_results(points):
 def test_the_users_spline_basis_is_used_and_must_cover_the_data(dense):
     basis = BSplineBasis(knots=[0, 0.2, 0.7, 1], order=3)
     assert dense.fda.fpca("y", basis=basis).basis == basis
-    with pytest.raises(xfda.DataError, match="the basis covers 0 to 0.5"):
+    with pytest.raises(xfda.DataError, match=r"the basis covers 0 to 0.5"):
         dense.fda.fpca("y", basis=BSplineBasis((0, 0.5), 8))
 
 

@@ -19,10 +19,8 @@ PAGES = [
 
 
 def run(script, folder):
-    command, environment = (
-        [sys.executable, "-W", "error::UserWarning:__main__", script],
-        os.environ | {"MPLBACKEND": "agg"},
-    )
+    command = [sys.executable, "-W", "error::UserWarning:__main__", script]
+    environment = os.environ | {"MPLBACKEND": "agg"}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout

@@ -74,7 +74,7 @@ def test_concat_pads_and_repeated_ids_are_refused(visits):
 def test_a_variable_copied_from_another_table_is_refused(visits):
     a, b = read(visits.drop(columns="chol")), read(visits[["id", "day", "chol"]].dropna())
     a["chol"] = b.chol
-    with pytest.raises(xfda.DataError, match="'chol' was measured at other times .*xfda.merge"):
+    with pytest.raises(xfda.DataError, match=r"'chol' was measured at other times .*xfda.merge"):
         a.fda.mean("chol")
 
 

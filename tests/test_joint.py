@@ -56,10 +56,8 @@ def test_dense_joint_components_are_those_of_the_stacked_scaled_curves():
 def test_joint_components_ignore_each_variables_units():
     ds, _ = pair(200)
     ds = ds.assign_coords(s_x2=ds.s_x2 + 5)
-    one, other = (
-        ds.fda.fpca(["x1", "x2"]),
-        ds.assign(x2=ds.x2 * 1e4).assign_coords(s_x2=ds.s_x2 * 365).fda.fpca(["x1", "x2"]),
-    )
+    one = ds.fda.fpca(["x1", "x2"])
+    other = ds.assign(x2=ds.x2 * 1e4).assign_coords(s_x2=ds.s_x2 * 365).fda.fpca(["x1", "x2"])
     assert_close(other.scores, one.scores)
     assert_close(other.eigenfunctions["x2"], 1e4 * one.eigenfunctions["x2"])
 
@@ -105,5 +103,5 @@ def test_variables_without_common_subjects_are_refused():
     ds, _ = pair(60)
     ds = ds.assign(x1=ds.x1.where(ds.subject < 30), x2=ds.x2.where(ds.subject >= 30))
     for method in "auto", "rkhs":
-        with pytest.raises(xfda.DataError, match="No subject has .*'x1' and 'x2'"):
+        with pytest.raises(xfda.DataError, match=r"No subject has .*'x1' and 'x2'"):
             ds.fda.cross_cov("x1", "x2", method=method)

@@ -32,10 +32,8 @@ def assert_converges(errors, scale):
 
 
 def test_mean_converges_to_the_smoothing_spline(ds):
-    means, subjects = (
-        [ds.fda.mean("x", method="rkhs", basis=size, at=GRID) for size in (8, 16, 40)],
-        reference.subjects_of(ds, "x", "s"),
-    )
+    means = [ds.fda.mean("x", method="rkhs", basis=size, at=GRID) for size in (8, 16, 40)]
+    subjects = reference.subjects_of(ds, "x", "s")
     errors = [rmse(mean, reference.smoothing_spline(subjects, mean.attrs["mean_penalty"])(GRID)) for mean in means]
     assert_converges(errors, 1)
 

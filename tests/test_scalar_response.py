@@ -64,10 +64,8 @@ def test_fpc_is_the_glm_on_scores(family, link, theirs, n):
 
 def test_fpc_coefficient_functions_and_figures():
     ds = sim.scalar_response(200, interaction=1)
-    fit, pcs = (
-        ds.fda.flm("y ~ x1*x2", method="fpc", n_components=2),
-        [ds.fda.fpca(name, n_components=2) for name in ("x1", "x2")],
-    )
+    fit = ds.fda.flm("y ~ x1*x2", method="fpc", n_components=2)
+    pcs = [ds.fda.fpca(name, n_components=2) for name in ("x1", "x2")]
     model = sm.OLS(ds.y.values, fit.design_matrix(ds).to_numpy()).fit()
     one, other = (pc.eigenfunctions.values for pc in pcs)
     assert_close(fit.coef["x1"], model.params[1:3] @ one)
@@ -83,10 +81,8 @@ def test_fpc_coefficient_functions_and_figures():
 
 def test_scalars_alone_give_ordinary_least_squares():
     ds = sim.scalar_response(100)
-    fit, model = (
-        ds.fda.flm("y ~ age*null + group"),
-        sm.formula.ols("y ~ age*null + group", ds[["y", "age", "null", "group"]].to_dataframe()).fit(),
-    )
+    fit = ds.fda.flm("y ~ age*null + group")
+    model = sm.formula.ols("y ~ age*null + group", ds[["y", "age", "null", "group"]].to_dataframe()).fit()
     names = ["Intercept", "age", "null", "age:null", "group[T.b]", "group[T.c]"]
     assert_close(
         fit.table[["estimate", "se", "p_value"]],
@@ -197,10 +193,8 @@ def test_bad_responses_and_options_are_named(value, options, message):
 def test_logs_and_offsets_in_the_formula():
     ds = sim.scalar_response(200, family="poisson")
     ds = ds.assign(exposure=np.exp(ds.null / 4), o=ds.null / 4, raised=np.exp(ds.x1))
-    ours, expected = (
-        ds.fda.flm("y ~ log(raised) + offset(log(exposure))", family="poisson"),
-        ds.fda.flm("y ~ x1", family="poisson", offset="o"),
-    )
+    ours = ds.fda.flm("y ~ log(raised) + offset(log(exposure))", family="poisson")
+    expected = ds.fda.flm("y ~ x1", family="poisson", offset="o")
     assert_close(ours.predict(ds), expected.predict(ds))
     assert_close(ours.coef["log(raised)"], expected.coef["x1"])
 

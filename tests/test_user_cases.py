@@ -217,7 +217,7 @@ def test_bad_values_are_named(layout, value, message, request):
 def test_names_may_differ_in_case_and_a_misspelling_gets_the_near_match(sparse):
     ds = sparse.rename(y="bilirubin")
     assert ds.fda.mean("Bilirubin").name == "bilirubin"
-    with pytest.raises(xfda.DataError, match="no variable 'bilirubn'. Did you mean 'bilirubin'"):
+    with pytest.raises(xfda.DataError, match=r"no variable 'bilirubn'. Did you mean 'bilirubin'"):
         ds.fda.mean("bilirubn")
 
 

@@ -10,7 +10,7 @@ import xarray as xr
 
 
 class _Method:
-    """The function of this name, with the data as its first argument; its signature and docstring are the function's."""
+    """The function of this name, with its signature and docstring, and the data as its first argument."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -46,12 +46,12 @@ class _Accessor:
     plot_design = _Method()
 
 
-@xr.register_dataarray_accessor("fda")  # type: ignore[no-untyped-call]
+@xr.register_dataarray_accessor("fda")
 class DataArrayAccessor(_Accessor):
     """Functional data analysis of one variable."""
 
 
-@xr.register_dataset_accessor("fda")  # type: ignore[no-untyped-call]
+@xr.register_dataset_accessor("fda")
 class DatasetAccessor(_Accessor):
     """Functional data analysis of a Dataset's curves."""
 

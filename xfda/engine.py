@@ -293,7 +293,8 @@ def _pool(process: int) -> ThreadPoolExecutor:
 @contextmanager
 def _progress(label: str, started: float | None) -> Iterator[Callable[[int, int], None]]:
     """A bar that appears, in a terminal or a notebook, once the work has tried the user's patience."""
-    due, bars = (started or time.monotonic()) + PATIENCE, []
+    due = (started or time.monotonic()) + PATIENCE
+    bars: list[Any] = []
 
     def show(done: int, total: int) -> None:
         if time.monotonic() < due or not _watched():

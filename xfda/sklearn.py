@@ -34,10 +34,12 @@ class _Curves(BaseEstimator):  # type: ignore[misc]
 
     def _dataset(self, X: Any, y: Any = None) -> xr.Dataset:
         if isinstance(X, xr.DataArray):
-            ds = X.drop_vars(X.dims[0], errors="ignore").to_dataset(name="x")
+            ds = X.drop_vars([X.dims[0]], errors="ignore").to_dataset(name="x")
         else:
             table = pd.DataFrame(X)
-            times = pd.to_numeric(table.columns, errors="coerce") if self.times is None else pd.Index(self.times)
+            times = pd.Index(
+                pd.to_numeric(table.columns.to_numpy(), errors="coerce") if self.times is None else self.times
+            )
             if len(times) != table.shape[1]:
                 raise DataError(f"X has {table.shape[1]} columns, but there are {len(times)} times.")
             places = range(len(times))

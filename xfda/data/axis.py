@@ -109,7 +109,8 @@ class Axis:
         """Refuse new data whose times are not on the fitted scale."""
         if self.kind != fitted.kind or (self.units and fitted.units and self.units != fitted.units):
             raise DataError(
-                f"The new data's {self.name!r} is {self._scale()}, but the fit used {fitted._scale()}. Convert it to the same."
+                f"The new data's {self.name!r} is {self._scale()}, but the fit used {fitted._scale()}. "
+                "Convert it to the same."
             )
 
     def _scale(self) -> str:

@@ -145,7 +145,8 @@ def _contiguous(ds: xr.Dataset, name: str) -> tuple[str, str, Ints, None]:
     if (counts < 0).any() or counts.sum() != ds.sizes[sample]:
         raise DataError(
             f"The counts in {name!r} add up to {counts.sum()} (the least is {counts.min()}), but {sample!r} has "
-            f"{ds.sizes[sample]} entries, so measurements cannot be matched to subjects. The file was cut or miswritten."
+            f"{ds.sizes[sample]} entries, so measurements cannot be matched to subjects. "
+            "The file was cut or miswritten."
         )
     return str(ds.variables[name].dims[0]), sample, counts, None
 
@@ -260,7 +261,7 @@ def to_ragged(data: roles.Data) -> xr.Dataset:
     for mask in roles.masks(ds, sizes):
         keep = keep & (mask.set_dims(sizes).transpose(*sizes).values == 1)
 
-    ragged = ds.drop_dims(dim).drop_encoding()
+    ragged = ds.drop_dims([dim]).drop_encoding()
     sample = unused("obs", [*ragged.variables, *ragged.dims, *cells])
     for name, values in cells.items():
         ragged[name] = sample, values[keep], {k: v for k, v in ds.variables[name].attrs.items() if k != SCHEDULE}

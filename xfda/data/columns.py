@@ -41,7 +41,7 @@ def values(column: pd.Series[Any]) -> tuple[Any, dict[str, str]]:
     if column.dtype.kind in "mM":
         return column.to_numpy(), {}
     if column.dtype.kind in "iub" and not column.hasnans:
-        return column.to_numpy(getattr(column.dtype, "numpy_dtype", column.dtype)), {}
+        return column.to_numpy(getattr(column.dtype, "numpy_dtype", None)), {}
     if column.dtype.kind in "fiub":
         return column.to_numpy(np.float64, na_value=np.nan), {}
     text = as_text(column)
@@ -98,10 +98,10 @@ def _dates(name: str, text: pd.Series[Any]) -> Any:
         readings = _readings(rest)
         complete = [reading for reading in readings if not reading.hasnans]
         if not complete:
-            unread = rest[min(readings, key=lambda reading: reading.isna().sum()).isna()][0]
+            unread = rest[min(readings, key=lambda reading: np.sum(reading.isna())).isna()][0]
             raise DataError(
-                f"{name!r} is the time, but holds the text {unread!r}, which is neither a number nor a date like the others. "
-                "Convert the column with pd.to_numeric or pd.to_datetime."
+                f"{name!r} is the time, but holds the text {unread!r}, which is neither a number nor a date like the "
+                "others. Convert the column with pd.to_numeric or pd.to_datetime."
             )
         if (differs := np.any([reading != complete[0] for reading in complete], axis=0)).any():
             raise DataError(

@@ -41,6 +41,7 @@ def concat(datasets: Iterable[roles.Data], *, keys: Sequence[Any] | None = None)
     labels = [part.ds.get_index(subject) for part in parts]
     if keys is not None and len(keys) != len(parts):
         raise DataError(f"There are {len(parts)} Datasets but {len(keys)} keys.")
+    ids: pd.Index[Any]
     if keys is not None:
         ids = pd.Index([f"{key}/{label}" for key, index in zip(keys, labels, strict=True) for label in index])
     elif all(index.equals(pd.RangeIndex(len(index))) for index in labels):
@@ -49,8 +50,8 @@ def concat(datasets: Iterable[roles.Data], *, keys: Sequence[Any] | None = None)
         ids = labels[0].append(labels[1:])
     if not ids.is_unique:
         raise DataError(
-            f"Subject ids repeat between the Datasets: {listing(ids[ids.duplicated()].unique(), 3)}. If they are different "
-            "subjects, pass keys= to tell them apart; if the same, join them with xfda.merge."
+            f"Subject ids repeat between the Datasets: {listing(ids[ids.duplicated()].unique(), 3)}. "
+            "If they are different subjects, pass keys= to tell them apart; if the same, join them with xfda.merge."
         )
     own = [part.own().drop_vars(subject, errors="ignore") for part in parts]
     joined = xr.concat(
@@ -153,18 +154,18 @@ def _parts(datasets: Iterable[roles.Data]) -> list[_Part]:
         parts.append(_Part(ds if subject == subjects[0] else ds.rename({subjects[0]: subject}), subject, dims))
     if not parts:
         raise DataError("There are no Datasets to join.")
-    for name in dict.fromkeys(name for part in parts for name in part.ds.data_vars):
-        units = {
-            str(part.ds[name].attrs["units"]) for part in parts if name in part.ds and "units" in part.ds[name].attrs
-        }
-        if len(units) > 1 and any(
-            name in roles.curve_axes(part.ds)[1] and part.ds[name].dtype.kind == "f" for part in parts
-        ):
-            if len({unit.lower().replace("_", " ") for unit in units}) > 1:
-                raise DataError(
-                    f"{name!r} has the units {listing(sorted(units))} in different Datasets. Convert it to one of them."
-                )
+    _check_units([part.ds for part in parts])
     return parts
+
+
+def _check_units(datasets: list[xr.Dataset]) -> None:
+    curves = {name for ds in datasets for name in roles.curve_axes(ds)[1] if ds[name].dtype.kind == "f"}
+    for name in sorted(curves):
+        units = {str(ds[name].attrs["units"]) for ds in datasets if name in ds and "units" in ds[name].attrs}
+        if len({unit.lower().replace("_", " ") for unit in units}) > 1:
+            raise DataError(
+                f"{name!r} has the units {listing(sorted(units))} in different Datasets. Convert it to one of them."
+            )
 
 
 def _harmonise(parts: list[_Part], time: str, overlap: bool = False) -> None:

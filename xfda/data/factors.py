@@ -39,7 +39,8 @@ class Factor:
             unseen := [label for label, key in zip(distinct, keys, strict=True) if key and key not in places]
         ):
             raise DataError(
-                f"{self.name!r} has the level {listing(unseen, 3)}, which is not among those fitted: {listing(self.labels)}."
+                f"{self.name!r} has the level {listing(unseen, 3)}, which is not among those fitted: "
+                f"{listing(self.labels)}."
             )
         found: Floats = np.array([*(places.get(key, np.nan) for key in keys), np.nan])[codes]
         return found
@@ -75,7 +76,8 @@ def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
     for key, label in zip(_keys(labels), labels, strict=True):
         if key in by_key and len(key) == 1:
             raise DataError(
-                f"{name!r} has the levels {by_key[key]!r} and {label!r}. If they differ, give them longer names; if not, one."
+                f"{name!r} has the levels {by_key[key]!r} and {label!r}. If they differ, give them longer names; "
+                "if not, one."
             )
         by_key.setdefault(key, label)
     if len(by_key) > most:
@@ -86,7 +88,10 @@ def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
 
 
 def is_factor(panel: Panel, name: str, values: Any = None) -> bool:
-    """Whether a scalar, or these `values` of a variable, name groups. Numbers that arrived as text are never taken for groups."""
+    """Whether a scalar, or these `values` of a variable, name groups.
+
+    Numbers that arrived as text are never taken for groups.
+    """
     variable = panel.ds.variables[name]
     if LEVELS in variable.attrs or isinstance(variable.dtype, pd.CategoricalDtype):
         return True

@@ -63,7 +63,7 @@ def _cut(flat: Any, starts: Ints, ends: Ints) -> Any:
     parts = [flat[a:b].rechunk(-1).to_delayed()[0] for a, b in zip(starts, ends, strict=True)]
     graph = da.core.HighLevelGraph.from_collections
     name = f"runs-{flat.name}-{zlib.crc32(ends.tobytes())}"
-    layer = {(name, i): part.key for i, part in enumerate(parts)}
+    layer: dict[Any, Any] = {(name, i): part.key for i, part in enumerate(parts)}
     return da.Array(graph(name, layer, parts), name, (tuple((ends - starts).tolist()),), meta=flat._meta)
 
 
@@ -88,6 +88,6 @@ def fingerprint(*arrays: Any) -> str:
     total = 0
     for array in arrays:
         total = zlib.crc32(
-            np.ascontiguousarray(array.astype(str) if array.dtype == object else array).view(np.uint8), total
+            np.ascontiguousarray(array.astype(str) if array.dtype == object else array).view(np.uint8).data, total
         )
     return f"{total:08x}"

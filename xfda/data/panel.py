@@ -189,7 +189,8 @@ def _decoded(variable: xr.Variable) -> xr.Variable:
 def _logarithm(name: str, curves: Curves) -> Curves:
     if (curves.value <= 0).any():
         raise DataError(
-            f"log({name}) needs positive values, but {name!r} holds {np.nanmin(curves.value):g}. Shift it or mask those."
+            f"log({name}) needs positive values, but {name!r} holds {np.nanmin(curves.value):g}. "
+            "Shift it or mask those."
         )
     return replace(curves, value=np.log(curves.value))
 

@@ -27,11 +27,13 @@ def from_partitions(table: Any, subject: str, time: str, kinds: Mapping[str, str
 
     if table[time].dtype.kind not in "fiumM":
         raise DataError(
-            f"{time!r} is {table[time].dtype}, but a partitioned table needs numbers, dates or durations. Convert it first."
+            f"{time!r} is {table[time].dtype}, but a partitioned table needs numbers, dates or durations. "
+            "Convert it first."
         )
     parts = _whole_subjects(table, subject)
     outlines = engine.compute([dask.delayed(_outline)(part, subject, time) for part in parts], "reading")
-    parts, outlines = zip(*((p, o) for p, o in zip(parts, outlines, strict=True) if o), strict=True)
+    parts = [part for part, outline in zip(parts, outlines, strict=True) if outline]
+    outlines = [outline for outline in outlines if outline]
     if untimed := sum(outline.untimed for outline in outlines):
         warn(f"{untimed} rows have no {time!r}, so their measurements were left out.", DataWarning)
     names = list(outlines[0].repeats)
@@ -131,10 +133,8 @@ def _arrays(part: pd.DataFrame, subject: str, time: str, scalars: list[str], wid
     part, owner, labels = by_subject(part, subject)
     read = {name: _values(part[name]) for name in part.columns.drop(subject)}
     timed = np.flatnonzero(~pd.isna(read[time]))
-    rows, counts = (
-        timed[np.lexsort((read[time][timed], owner[timed]))],
-        np.bincount(owner[timed], minlength=len(labels)),
-    )
+    rows = timed[np.lexsort((read[time][timed], owner[timed]))]
+    counts = np.bincount(owner[timed], minlength=len(labels))
     return {
         name: scalar_values(name, values, owner, labels) if name in scalars else pad(values[rows], counts, width)
         for name, values in read.items()

@@ -93,7 +93,7 @@ def fold(data: SameData, period: Literal["year", "day"], *, time: str | None = N
         ds.variables[parent].attrs.pop(ROLE, None)
     index, axis = _cells(owner, position, subject, name)
     coords |= axis
-    folded = ds.drop_dims(dim)
+    folded = ds.drop_dims([dim])
     for key, variable in ds.data_vars.variables.items():
         if (
             dim in variable.dims
@@ -126,7 +126,7 @@ def _one_series(ds: xr.Dataset, time: str) -> xr.Dataset:
     dim = roles.along(ds, time, [subject])
     owner, place = np.nonzero(ds[time].notnull().transpose(subject, dim).values)
     ds = roles.set_axes(ds, subject)
-    flat = ds.drop_dims(dim)
+    flat = ds.drop_dims([dim])
     for name, variable in ds.variables.items():
         if set(variable.dims) == {subject, dim}:
             flat[name] = dim, variable.transpose(subject, dim).values[owner, place], variable.attrs

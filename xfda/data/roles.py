@@ -62,7 +62,7 @@ def set_axes(
     curves, scalars
         Variables whose kind is not to be guessed.
     """
-    ds = as_dataset(data).copy()
+    ds: xr.Dataset = as_dataset(data).copy()
 
     def mark(name: str, role: str | None) -> None:
         attrs = {key: value for key, value in ds.variables[name].attrs.items() if key != ROLE}
@@ -196,8 +196,9 @@ def along(ds: xr.Dataset, name: str, subjects: Sequence[str]) -> str | None:
     dims = [str(dim) for dim in ds.variables[name].dims if dim not in subjects]
     if len(dims) > 1:
         raise DataError(
-            f"{name!r} runs along {listing(dims)}, but a curve has one dimension besides its subjects. Select one level "
-            "with .sel, or count a dimension as subjects with set_axes. If .where broadcast it, use ds.fda.window instead."
+            f"{name!r} runs along {listing(dims)}, but a curve has one dimension besides its subjects. Select one "
+            "level with .sel, or count a dimension as subjects with set_axes. If .where broadcast it, "
+            "use ds.fda.window instead."
         )
     return dims[0] if dims else None
 
@@ -206,15 +207,15 @@ def time_name(ds: xr.Dataset, name: str, subjects: Sequence[str], hint: str | No
     """The variable that holds the times of `name`. A scalar takes the Dataset's only time."""
     dim = along(ds, name, subjects)
     if dim is None:
-        times = [hint] if hint in ds.variables else marked(ds, "time")
+        times = [hint] if hint is not None and hint in ds.variables else marked(ds, "time")
         if len(times) != 1 or ds.variables[name].attrs.get(ROLE) == "scalar" or along(ds, times[0], subjects) is None:
             raise DataError(
                 f"{name!r} has one value a subject, but this needs a curve: a variable that also runs along time."
             )
         return times[0]
     found = _time_along(ds, dim, name, subjects, hint)
-    own, times = ds.variables[name].attrs.get(SCHEDULE), ds.variables[found].attrs.get(SCHEDULE)
-    if own and times and own != times:
+    own, other = ds.variables[name].attrs.get(SCHEDULE), ds.variables[found].attrs.get(SCHEDULE)
+    if own and other and own != other:
         raise DataError(
             f"{name!r} was measured at other times than {found!r} holds: it was copied in from another table. "
             "Join the Datasets with xfda.merge or xfda.concat, which keep each value with its time."
@@ -224,7 +225,7 @@ def time_name(ds: xr.Dataset, name: str, subjects: Sequence[str], hint: str | No
 
 def _time_along(ds: xr.Dataset, dim: str, name: str, subjects: Sequence[str], hint: str | None) -> str:
     allowed = {dim, *subjects}
-    known = [hint] if hint in ds.variables else marked(ds, "time")
+    known = [hint] if hint is not None and hint in ds.variables else marked(ds, "time")
     known = [k for k in known if dim in ds.variables[k].dims and set(ds.variables[k].dims) <= allowed and k != name]
     if len(known) == 1:
         return known[0]

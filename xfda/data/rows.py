@@ -22,8 +22,8 @@ def by_subject(table: pd.DataFrame, subject: str) -> tuple[pd.DataFrame, Ints, A
         stray = table[owner < 0].apply(columns.as_text).dropna(how="all")
         if len(stray):
             raise DataError(
-                f"{len(stray)} rows have values but no {subject!r}, the first at index {stray.index[0]!r}. Drop them, or, "
-                f"if an id is only written on a subject's first row, fill it down with table[{subject!r}].ffill()."
+                f"{len(stray)} rows have values but no {subject!r}, the first at index {stray.index[0]!r}. Drop them, "
+                f"or, if an id is only written on a subject's first row, fill it down with table[{subject!r}].ffill()."
             )
         table, owner = table[owner >= 0], owner[owner >= 0]
     if not len(table):

@@ -31,7 +31,8 @@ def from_skfda(curves: Any, *, at: Any = None) -> xr.Dataset:
         raise TypeError(f"Expected an FDataGrid, FDataIrregular or FDataBasis, not {type(curves).__name__}.")
     if curves.dim_domain != 1:
         raise DataError(f"These functions have {curves.dim_domain} arguments, but a curve has one.")
-    time, labels, names = curves.argument_names[0] or "time", list(curves.sample_names), curves.coordinate_names
+    time, names = curves.argument_names[0] or "time", curves.coordinate_names
+    labels: list[Any] = list(curves.sample_names)
     if isinstance(curves, skfda.FDataBasis):
         curves = curves.to_grid(
             np.linspace(*curves.domain_range[0], max(101, 5 * curves.n_basis)) if at is None else at
@@ -47,7 +48,7 @@ def from_skfda(curves: Any, *, at: Any = None) -> xr.Dataset:
         dims, values = ("subject", time), list(np.moveaxis(curves.data_matrix.copy(), 2, 0))
         coords[time] = time, curves.grid_points[0], {ROLE: "time"}
     defaults = ["value"] if len(values) == 1 else [f"value_{k}" for k in range(len(values))]
-    names = [name or default for name, default in zip(names, defaults, strict=True)]
+    names = tuple(name or default for name, default in zip(names, defaults, strict=True))
     return xr.Dataset({name: (dims, value, {ROLE: "curve"}) for name, value in zip(names, values, strict=True)}, coords)
 
 
@@ -101,7 +102,7 @@ def export_basis(basis: Basis) -> Any:
 
     if basis.period:
         return FourierBasis(basis.domain, basis.size, basis.period)
-    return BSplineBasis(basis.domain, order=basis.order, knots=basis.knots)
+    return BSplineBasis(basis.domain, order=basis.order, knots=basis.knots.tolist())
 
 
 def import_basis(basis: Any) -> Basis:

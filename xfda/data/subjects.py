@@ -29,8 +29,9 @@ class Subjects:
             index = ds.indexes.get(dim)
             if index is not None and not index.is_unique:
                 raise DataError(
-                    f"Subject ids along {dim!r} repeat: {listing(index[index.duplicated()].unique(), 3)}. Give each subject "
-                    "its own id; xfda.concat joins Datasets, and xfda.merge joins variables of the same subjects."
+                    f"Subject ids along {dim!r} repeat: {listing(index[index.duplicated()].unique(), 3)}. Give each "
+                    "subject its own id; xfda.concat joins Datasets, "
+                    "and xfda.merge joins variables of the same subjects."
                 )
         names = [name for name in ds.coords if ds.variables[name].ndim and set(ds.variables[name].dims) <= set(dims)]
         variables = {name: ds.variables[name].copy(deep=False) for name in names}

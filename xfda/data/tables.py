@@ -195,7 +195,8 @@ def _flat(table: pd.DataFrame) -> pd.DataFrame:
     headers = [str(header).strip() for header in table.columns]
     if len(set(headers)) < len(headers):
         raise DataError(
-            f"The table has several columns called {listing({h for h in headers if headers.count(h) > 1})}. Rename them."
+            f"The table has several columns called {listing({h for h in headers if headers.count(h) > 1})}. "
+            "Rename them."
         )
     table = table if headers == list(table.columns) else table.set_axis(headers, axis=1)
     # Trailing separators in a CSV file leave columns with neither a header nor values.

@@ -277,8 +277,8 @@ def rkhs_surface(study: Study, pair: tuple[int, int], same_time: bool) -> tuple[
         surface, penalty = rkhs.fit_surface(study.alone(*pair), means, same_time, study.options.penalty)
     except rkhs.NoPairsError:
         raise DataError(
-            f"No subject has {study.names[pair[0]]!r} and {study.names[pair[1]]!r} at different times, so their cross-covariance cannot "
-            "be estimated. Check that the ids match, in type too."
+            f"No subject has {study.names[pair[0]]!r} and {study.names[pair[1]]!r} at different times, "
+            "so their cross-covariance cannot be estimated. Check that the ids match, in type too."
         ) from None
     return surface, Report("rkhs", True, {"n_basis": means[0].basis.size, "penalty": penalty})
 

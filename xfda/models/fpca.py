@@ -106,8 +106,8 @@ def chosen_count(n_components: int | float | None, variances: Any, total: float,
     count = whole_number(n_components)
     if count > len(variances):
         raise DataError(
-            f"n_components={count} is more than the {len(variances)} that the fit of {listing(names)} has: its basis, or the "
-            "positive part of its covariance, goes no further. Ask for fewer."
+            f"n_components={count} is more than the {len(variances)} that the fit of {listing(names)} has: its basis, "
+            "or the positive part of its covariance, goes no further. Ask for fewer."
         )
     return count or components_for(variances, (n_components or DEFAULT_SHARE) * total)
 
@@ -205,7 +205,8 @@ class FPCA(Result):
 
         def one(v: int) -> xr.DataArray:
             margin, basis = self._model.margins[v], self._model.joint.processes[v].basis
-            attrs = margin.attrs("eigenfunction of {}", *((1, 0) if self._joint else (0, -0.5)), derivative)
+            powers = (1, 0.0) if self._joint else (0, -0.5)
+            attrs = margin.attrs("eigenfunction of {}", *powers, derivative)
             numbers, times = margin.times(own_times(at, margin))
             values = basis.evaluate(self._components.functions[v], numbers, derivative).T
             return labelled(values, self._numbers | {margin.axis.name: times}, margin.name, attrs)
@@ -249,7 +250,7 @@ class FPCA(Result):
 
         def kernel(v: int, targets: Targets) -> Any:
             onto, functions = self._expansion(v)
-            options = {"shared": targets.shared, "derivative": derivative}
+            options: dict[str, Any] = {"shared": targets.shared, "derivative": derivative}
             return partial(curves.predicted, model=self._model, v=v, onto=onto, functions=functions, **options)
 
         return self._curves(new, at, derivative, kernel, {})
@@ -265,7 +266,7 @@ class FPCA(Result):
         """
         if noise and derivative:
             raise ValueError("A derivative has no measurement noise: pass noise= or derivative=, not both.")
-        options = {"derivative": derivative, "critical": bands.pointwise(level), "noise": noise}
+        options: dict[str, Any] = {"derivative": derivative, "critical": bands.pointwise(level), "noise": noise}
 
         def kernel(v: int, targets: Targets) -> Any:
             return partial(curves.interval, model=self._model, v=v, shared=targets.shared, **options)
@@ -303,7 +304,8 @@ class FPCA(Result):
         Parameters
         ----------
         kind
-            ``"overview"``, ``"mean"``, ``"eigenfunctions"``, ``"modes"``, ``"covariance"``, ``"scree"`` or ``"scores"``.
+            ``"overview"``, ``"mean"``, ``"eigenfunctions"``, ``"modes"``, ``"covariance"``, ``"scree"`` or
+            ``"scores"``.
         variable, component
             Which variable of a joint fit to draw; and which component's mode, or map of scores.
         """

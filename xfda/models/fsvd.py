@@ -132,7 +132,7 @@ class FSVD(Result):
         from xfda.plot import charts, figures
 
         shares = self.explained_covariance_ratio
-        panels = {
+        panels: dict[str, Any] = {
             "cross_cov": partial(charts.surface, self.cross_cov),
             "scree": partial(charts.scree, shares),
             "left": lambda ax: charts.lines(self.left[:3], ax, shares),

@@ -98,7 +98,8 @@ def _present(variables: Sequence[Variable], names: Iterable[Any]) -> list[Variab
     present = sorted((v for v in variables if has(v.name, names)), key=lambda variable: variable.axis is None)
     if not present:
         raise DataError(
-            f"The new data have none of the fitted variables ({listing(v.name for v in variables)}), only {listing(names)}."
+            f"The new data have none of the fitted variables ({listing(v.name for v in variables)}), "
+            f"only {listing(names)}."
         )
     return present
 
@@ -133,7 +134,8 @@ def reading_of(panel: Panel, variable: Variable) -> Reading:
     found = reading.variable.units
     if found and variable.units and found != variable.units:
         raise DataError(
-            f"The new data's {variable.name!r} is in {found}, but the fit used {variable.units}. Convert it, and its units."
+            f"The new data's {variable.name!r} is in {found}, but the fit used {variable.units}. Convert it, "
+            "and its units."
         )
     return reading
 

@@ -73,9 +73,7 @@ class Study:
         self.panel, self.readings, self.options = panel, list(readings), options
         self.names = [reading.variable.label for reading in readings]
         self.raw = panel.source(readings, include or panel.weights(options.weights))
-        self.bases = [
-            b if b is None or isinstance(b, int | np.integer) else import_basis(b) for b in self._each(options.basis)
-        ]
+        self.bases = [_basis(given) for given in self._each(options.basis)]
         self.limits = [self._limits(v, domain) for v, domain in enumerate(self._each(options.domain))]
         self.anomalies = options.center == "subject"
         everything = self._restricted(self.raw, range(len(readings)))
@@ -90,8 +88,8 @@ class Study:
             self.census, self._local = census(block), Local.of(block)
         if self.census.subjects < fewest:
             raise DataError(
-                f"Only {self.census.subjects} subjects have {self.names[-1]!r} and every scalar, but at least {fewest} are needed. "
-                "Look for a variable that is mostly missing, or ids that do not match."
+                f"Only {self.census.subjects} subjects have {self.names[-1]!r} and every scalar, but at least {fewest} "
+                "are needed. Look for a variable that is mostly missing, or ids that do not match."
             )
         self._widened: dict[int, tuple[float, float]] = {}
         self._shown: dict[int, tuple[float, float]] = {}
@@ -140,7 +138,7 @@ class Study:
         return source if self._weight_factor == 1 else source.mapped(partial(_reweighted, factor=self._weight_factor))
 
     def alone(self, *variables: int) -> Source:
-        """The same, with the keys that these variables would have on their own: other variables change no fold or sample."""
+        """The same, with the keys these variables would have alone, so that others change no fold or sample."""
         if self._local is None or len(self.names) == 1:
             return self.data(*variables)
         block = self.census.sample.only(*variables)
@@ -198,8 +196,8 @@ class Study:
             grid = xr.DataArray(times, dims=axis.name)
         if not report.converged:
             warn(
-                f"The fit of {self.names[v]!r} did not converge in {report.choices['passes']} passes, so its estimates may "
-                "be off. Look for outliers, transform skewed values, or pass a smaller basis=.",
+                f"The fit of {self.names[v]!r} did not converge in {report.choices['passes']} passes, "
+                "so its estimates may be off. Look for outliers, transform skewed values, or pass a smaller basis=.",
                 ConvergenceWarning,
             )
         return Margin(
@@ -215,13 +213,14 @@ class Study:
         survey, name = self.census.surveys[v], self.names[v]
         if survey.subjects < FEWEST_SUBJECTS:
             raise DataError(
-                f"{name!r} has too few subjects for a covariance: {survey.subjects}, where at least {FEWEST_SUBJECTS} are "
-                "needed. Join more with xfda.concat, or cut long series into curves with ds.fda.fold."
+                f"{name!r} has too few subjects for a covariance: {survey.subjects}, where at least {FEWEST_SUBJECTS} "
+                "are needed. Join more with xfda.concat, or cut long series into curves with ds.fda.fold."
             )
         if survey.revisited < FEWEST_SUBJECTS and self.readings[v].variable.axis:
             raise DataError(
-                f"The covariance of {name!r} cannot be estimated: {survey.revisited or 'no'} subjects are measured at more "
-                "than one time, so variation between subjects cannot be told from noise. Its mean can be; or use it as a scalar."
+                f"The covariance of {name!r} cannot be estimated: {survey.revisited or 'no'} subjects are measured at "
+                "more than one time, so variation between subjects cannot be told from noise. Its mean can be; "
+                "or use it as a scalar."
             )
 
     def fit(self, v: int, predictor: bool = False) -> tuple[Process, Report]:
@@ -274,10 +273,8 @@ class Study:
 
     def model(self, variables: Sequence[int] | None = None, coupled: bool = True, predictor: bool = False) -> Model:
         """Fit each variable and, if `coupled`, the correlation between them."""
-        fit, variables = (
-            partial(self.fit, predictor=predictor),
-            range(len(self.names)) if variables is None else variables,
-        )
+        fit = partial(self.fit, predictor=predictor)
+        variables = range(len(self.names)) if variables is None else variables
         for v in variables:
             self.require_covariance(v)
         fits = list(map(fit, variables))
@@ -312,3 +309,9 @@ class Study:
 
 def _reweighted(block: Block, factor: float) -> Block:
     return replace(block, weights=block.weights * factor)
+
+
+def _basis(given: Any) -> Basis | int | None:
+    if given is None:
+        return None
+    return int(given) if isinstance(given, int | np.integer) else import_basis(given)

@@ -76,10 +76,8 @@ def cross_validate(
     )
     found = found.assign_coords(held_out=(dim, fold)).compute()
     for name, loss in _losses(found, str(getattr(fit, "family", ""))).items():
-        power, owner = (
-            0.5 if name == "rmse" else 1,
-            found.held_out.broadcast_like(loss).transpose(*loss.dims).values.ravel(),
-        )
+        power = 0.5 if name == "rmse" else 1
+        owner = found.held_out.broadcast_like(loss).transpose(*loss.dims).values.ravel()
         each = pd.Series(loss.values.ravel()).groupby(owner).mean().rename_axis("fold") ** power
         attrs = {
             key: found.observed.attrs[key] for key in {"units"} & set(found.observed.attrs) if name in ("rmse", "mae")
@@ -102,11 +100,13 @@ def _dealt(panel: Panel, folds: int, groups: str | None, seed: int) -> Any:
         codes, units = np.asarray(factor.codes(panel.column(factor.name))), len(factor.labels)
         if np.isnan(codes).any():
             raise DataError(
-                f"{np.count_nonzero(np.isnan(codes))} subjects have no {groups!r}. Give them a group, or leave them out."
+                f"{np.count_nonzero(np.isnan(codes))} subjects have no {groups!r}. Give them a group, "
+                "or leave them out."
             )
     if not 2 <= folds <= min(units, MOST_FOLDS):
         raise DataError(
-            f"folds must be from 2 to {min(units, MOST_FOLDS)} here, with {units} {'groups' if groups else 'subjects'}, not {folds!r}."
+            f"folds must be from 2 to {min(units, MOST_FOLDS)} here, "
+            f"with {units} {'groups' if groups else 'subjects'}, not {folds!r}."
         )
     if groups is None:
         return 1 + np.argsort(np.argsort(chances)) % folds

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 
@@ -32,6 +32,13 @@ def square_root(covariance: Floats) -> Floats:
     """R with R R' equal to the positive part of `covariance`."""
     values, vectors = eigen(covariance)
     return vectors * np.sqrt(np.maximum(values, 0))
+
+
+def kronecker(factors: list[Floats]) -> Floats:
+    product: Floats = np.eye(1)
+    for factor in factors:
+        product = np.kron(product, factor)
+    return product
 
 
 def signs(functions: Floats) -> Floats:

@@ -106,7 +106,8 @@ class Basis:
             return weighted.T @ values
         places = first[:, None] + np.arange(self.order)
         pairs = (places[:, :, None] * self.size + places[:, None, :]).ravel()
-        return np.bincount(pairs, (weighted[:, :, None] * values[:, None]).ravel(), self.size**2).reshape(self.size, -1)
+        sums = np.bincount(pairs, (weighted[:, :, None] * values[:, None]).ravel(), self.size**2)
+        return np.asarray(sums, float).reshape(self.size, -1)
 
     @cached_property
     def metric(self) -> Floats:

@@ -26,8 +26,8 @@ class Points:
     @classmethod
     def from_padded(cls, time: Floats, value: Floats) -> Points:
         """Keep the cells of two (subject, obs) arrays that have both a time and a value."""
-        *packed, ascends = _pack(read_only(np.atleast_2d(time)), read_only(value))
-        points = cls(*packed)
+        offsets, time, value, ascends = _pack(read_only(np.atleast_2d(time)), read_only(value))
+        points = cls(offsets, time, value)
         if ascends:
             return points
         order = np.lexsort((points.value, points.time, points.owner))

@@ -112,11 +112,9 @@ def correlation(found: PairSums, p: Pair, processes: list[Process], ddof: int) -
     moment = cross.ravel() - link * score / (precision + 1)
     # The correlations' prior variance is a power of each component's eigenvalue, tuned by the evidence.
     left, right = _log_shares(processes[p.first], a), _log_shares(processes[p.second], b)
-    features, settings, identity = (
-        np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)]),
-        _USUAL,
-        np.eye(a * b),
-    )
+    features = np.array([np.ones(a * b), np.repeat(left, b), np.tile(right, a)])
+    settings = _USUAL
+    identity = np.eye(a * b)
     for _ in range(15):
         scale = np.exp(np.clip(settings @ features, -30, 0) / 2)
         spread = inverse_root(identity + information * np.outer(scale, scale))

@@ -109,8 +109,10 @@ def _sums(block: Block, plan: _Plan, filler: Process | None) -> _Sums:
     moments, squares = plan.projection.moments((grid if filler is None else _filled(grid, filler)).value)
     weights = block.weights
     scaled = moments if (weights == 1).all() else moments * np.sqrt(weights)[:, None]
-    totals = weights.sum(), weights @ weights, weights @ grid.counts, weights @ squares
-    return _Sums(len(block), *map(float, totals), weights @ moments, scaled.T @ scaled)
+    weight, squared, count, total = map(
+        float, (weights.sum(), weights @ weights, weights @ grid.counts, weights @ squares)
+    )
+    return _Sums(len(block), weight, squared, count, total, weights @ moments, scaled.T @ scaled)
 
 
 def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
@@ -144,7 +146,7 @@ def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
     mean = projection.centre + projection.coefficients(first)
     shape = plan.noise / plan.level if plan.level else np.ones(NODES)
     # A fitted eigenfunction is off by noise in every basis function, which acts on a prediction as extra variance.
-    process = Process(
+    return Process(
         basis,
         mean,
         scales**2,
@@ -155,7 +157,6 @@ def _process(sums: _Sums, plan: _Plan, components: int) -> Process:
         mean_error * plan.free_mean,
         np.eye(kept) / count,
     )
-    return process
 
 
 def _without_noise(values: Floats, noise: float, aspect: float) -> Floats:
@@ -223,10 +224,8 @@ def _choose_size(
     # Still not white: split the residuals into a flat spectrum and a random walk's.
     ends = tried[max(-3, -len(tried))], tried[-1]
     cutoffs = np.array([projection.basis.size for projection, _, _ in ends]) / (seen * time.size)
-    levels, walk = (
-        np.array([around for _, around, _ in ends]) / (1 - cutoffs),
-        1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs),
-    )
+    levels = np.array([around for _, around, _ in ends]) / (1 - cutoffs)
+    walk = 1 / np.tan(np.pi * cutoffs / 2) / (1 - cutoffs)
     rough = (levels[0] - levels[1]) / max(walk[0] - walk[1], 1e-9) * walk[1]
     return min(time.size, largest), tried[-1][0], float(np.clip(1 - rough / (levels[1] or 1), 0, 1))
 

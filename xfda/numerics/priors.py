@@ -90,7 +90,7 @@ class Space:
         return self.projection @ values.take(self._lags, axis=1) @ self.projection.T
 
     def modulated(self, correlation: Correlation, shapes: Floats, profile: Floats, log_length: float) -> Floats:
-        """The same with log variance `shapes` @ `profile` at the ticks, stacked on its derivatives in length and profile."""
+        """The same with log variance `shapes` @ `profile`, stacked on its derivatives in length and profile."""
         scaled = self.projection * np.exp(shapes @ profile / 2)
         half = correlation(self.distances * np.exp(-log_length)).take(self._lags, axis=1) @ scaled.T
         by_shape = (scaled * shapes.T[:, None]) @ half[0]

@@ -22,7 +22,7 @@ def choose_basis(survey: Survey, domain: tuple[float, float], size: int | None, 
     _, df = pooled_mean(Basis(_knots(times, domain, LARGEST)), points.time[:10_000], points.value[:10_000])
     by_subjects = 16 * max(1, survey.subjects / 2000) ** 0.06
     by_length = 12 + 0.5 * survey.measurements / survey.subjects
-    size = min(round(max(by_subjects, by_length, 1.4 * df)), distinct + 2)
+    size = min(round(max(by_subjects, by_length, 1.4 * df)), int(distinct) + 2)
     return Basis(_knots(times, domain, min(max(size, smallest, 4), LARGEST)))
 
 

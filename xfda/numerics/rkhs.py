@@ -97,7 +97,7 @@ def fit_process(data: Blocks, mean: Mean, penalty: float | None = None) -> tuple
     mean_error = mean.bread @ square_root(diagonal.influence)
     ends = np.array(basis.domain)
     process = Process.from_covariance(basis, mean.coefficients, covariance, ends, np.full(2, noise), mean_error)
-    process = process.leading(max(1, np.count_nonzero(process.eigenvalues > 1e-8 * process.eigenvalues[0])))
+    process = process.leading(max(1, int(np.sum(process.eigenvalues > 1e-8 * process.eigenvalues[0]))))
     choices = {"n_basis": basis.size, "mean_penalty": mean.penalty, "covariance_penalty": penalty}
     return process, Report("rkhs", True, choices)
 
@@ -184,7 +184,7 @@ def _surface_terms(block: Block, means: tuple[Mean, ...], same_time: bool) -> tu
     """All products within each subject, which factorise, less those that are left out."""
     points = [_residuals(curves.points, mean) for curves, mean in zip(block.curves, means, strict=True)]
     bands = [_bands(mean.basis, p.time) for p, mean in zip(points, means, strict=True)]
-    moments = [mean.basis(p.time) * p.value[:, None] for p, mean in zip(points, means, strict=True)]
+    moments: list[Floats] = [mean.basis(p.time) * p.value[:, None] for p, mean in zip(points, means, strict=True)]
     x, y = points[0], points[-1]
     here = there = np.arange(0 if same_time else x.time.size)
     if len(points) == 2 and not same_time:

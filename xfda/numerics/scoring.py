@@ -130,7 +130,7 @@ def _step_mean(state: State, model: Quadratic, caution: float) -> tuple[State, F
 
 
 def _honest_mean_error(state: State, model: Quadratic) -> Floats:
-    """The mean's squared error if it also has detail just too faint to detect, which its tuned prior takes as absent."""
+    """The mean's squared error if it has detail just too faint to detect, which its tuned prior rules out."""
     if not state.free_mean:
         return np.zeros_like(state.covariance)
     information, faint = model.mean_information, state.space.stationary(matern32, 0.0, np.log(0.15))[0]
@@ -192,7 +192,7 @@ def _step_variances(state: State, surface: _Surface) -> tuple[State, Floats, Flo
             remainder=state.remainder + share * remainder,
             noise=state.noise + share * noise,
         )
-        gain = surface.at(trial)[0] - height - share * step @ (position + share * step / 2)
+        gain = surface.at(trial)[0] - height - share * float(step @ (position + share * step / 2))
         if gain > 0.1 * share * (step @ ascent):
             state, position = trial, position + share * step
             break

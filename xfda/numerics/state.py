@@ -50,7 +50,7 @@ class State:
             length=0.0,
             remainder=np.zeros(NODES),
             noise=np.full(NODES, 0.8),
-            mean_prior=function_prior(space, matern52, mean @ mean + 0.1, fixed=1.0),
+            mean_prior=function_prior(space, matern52, float(mean @ mean) + 0.1, fixed=1.0),
             loading_prior=loading_prior,
             remainder_prior=profile_prior(9.0),
             noise_prior=profile_prior(100.0),

@@ -97,7 +97,8 @@ def scores(values: xr.DataArray, component: int = 1, ax: Any = None) -> Any:
         ax.set(xlabel=title, ylabel="subjects")
         return ax
     following = values.sel(component=component + 1)
-    cloud(*finite(chosen, following), ax)
+    x, y = finite(chosen, following)
+    cloud(x, y, ax)
     ax.set(xlabel=title, ylabel=label(following.assign_attrs(long_name=f"score {component + 1}")))
     return ax
 
@@ -134,7 +135,8 @@ def scatter(
     ax = axes(ax)
     across = x.copy(data=positions(x)) if x.dtype.kind in "mO" else x
     if groups is None:
-        cloud(*finite(across, y), ax)
+        x, kept = finite(across, y)
+        cloud(x, kept, ax)
     else:
         across_values, up_values, names = (values[:MOST_POINTS] for values in finite(across, y, groups))
         for name in np.unique(names):

@@ -41,7 +41,10 @@ def plot_curves(
 
 
 def plot_design(data: Data, variable: str | None = None, other: str | None = None, *, ax: Any = None) -> Any:
-    """Draw the pairs of times seen in one subject: where a covariance, or one with `other`, has data. Returns the Axes."""
+    """Draw the pairs of times seen in one subject: where a covariance, or one with `other`, has data.
+
+    Returns the Axes.
+    """
     panel = Panel(data, variable)
     readings = [panel.curve(name) for name in (panel.lead, other or panel.lead)]
     block = panel.source(readings).sum(census).sample

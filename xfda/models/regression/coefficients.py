@@ -20,7 +20,7 @@ _COARSE = 41  # points along each axis, on which a simultaneous band is sized
 
 @dataclass(frozen=True)
 class Side:
-    """One axis of a coefficient array: how it is evaluated, and its labels (None for an axis of length 1 that is dropped)."""
+    """One axis of a coefficient array: how it is evaluated, and its labels. One without labels is dropped."""
 
     matrix: Floats  # (point, size)
     coordinate: xr.Variable | None
@@ -65,7 +65,7 @@ class Coefficient:
             .reshape(self.values.shape * 2)
             .transpose([axis + count * k for axis in range(count) for k in (0, 1)])
         )
-        squares = [
+        squares: list[Floats] = [
             (side.matrix[:, :, None] * side.matrix[:, None]).reshape(len(side.matrix), -1) for side in self.sides
         ]
         return (

@@ -76,7 +76,7 @@ class CurveFLM(FLM):
     def predict_interval(
         self, new: NewData, *, at: Any = None, level: float = 0.95, noise: bool = False
     ) -> xr.DataArray:
-        """Pointwise intervals for a new subject's curve, with a dimension ``bound``; with `noise`, for a measurement of it."""
+        """Pointwise intervals for a new subject's curve, along ``bound``; with `noise`, for a measurement of it."""
         self._require_inference()
         return self._curves(
             new, at, partial(_interval, False, bands.pointwise(level, self._residual_df), noise), False, bound=BOUNDS
@@ -149,7 +149,8 @@ class CurveFLM(FLM):
         facts = self._facts() | {
             "response": f"curve, {self._response.describe(process.basis.domain)}",
             "R²": f"{self.r_squared:.3f}",
-            "residual variance": f"{number(process.total_variance / process.basis.span)} in the curves, {number(process.average_noise)} noise",
+            "residual variance": f"{number(process.total_variance / process.basis.span)} in the curves, "
+            f"{number(process.average_noise)} noise",
         }
         table, notes = shortened(self.tests.dropna(axis=1, how="all"), "terms", 30)
         return Summary(f"Functional linear model: {self.formula}", facts, [table] * bool(len(table)), notes)

@@ -86,7 +86,8 @@ def flm(
     penalty
         For ``"frrk"`` and ``select="varying"``: a fixed penalty, in place of cross-validation.
     standardize, penalty_order
-        For ``select="varying"``: whether curves are scaled to variance 1 for the penalty, and which derivative it measures.
+        For ``select="varying"``: whether curves are scaled to variance 1 for the penalty, and which derivative it
+        measures.
     n_bootstrap, seed
         For ``"eigenbasis"``: the resamples behind its standard errors and prediction variance.
     """
@@ -110,11 +111,12 @@ def flm(
         parsed = replace(parsed, offsets=[*parsed.offsets, Atom(panel.find(offset), role="offset")])
     options = Options("rkhs", penalty=penalty) if method == "frrk" else Options()
     setup = Setup(panel, parsed, replace(options, basis=basis, domain=domain, weights=weights))
-    name, fit = parsed.response.label, None
+    name = parsed.response.label
     if isinstance(n_components, Mapping):
         n_components = {
             find(key, [a.name for a in (parsed.response, *parsed.atoms)]): count for key, count in n_components.items()
         }
+    fit: CurveFLM | ScalarFLM
     if setup.curve_response:
         if not chosen.linear or select or parsed.offsets or method == "fpc":
             raise DataError(
@@ -176,7 +178,8 @@ def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, rep
     (margin,), (response,) = own.margins, own.joint.processes
     if not response.varies:
         raise DataError(f"The response {margin.name!r} does not vary: every subject has the same curve.")
-    projected, choices = margin.report.method == "projection", {}
+    projected = margin.report.method == "projection"
+    choices: dict[str, Any] = {}
     if method == "auto":
         design, labels = setup.design(model, partial(_penalised_part, setup, model))
         setup.check_distinct(design, labels)
@@ -213,7 +216,8 @@ def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, rep
 def _frrk(setup: Setup, formula: str, counts: Counts, criterion: str, same_time: bool) -> CurveFLM:
     if [atom.role for term in setup.formula.terms for atom in term] != [None] or not setup.curves:
         raise DataError(
-            f"method='frrk' takes one curve as its predictor, as in 'y ~ x', not {formula!r}. The default method takes any."
+            f"method='frrk' takes one curve as its predictor, as in 'y ~ x', not {formula!r}. "
+            "The default method takes any."
         )
     study, model = setup.study, setup.predictors(default=False)
     own = study.model([setup.response])
@@ -285,25 +289,25 @@ def _scalar_response(
             )
             if design.size >= setup.subjects:
                 raise DataError(
-                    f"method='fpc' would have {design.size} coefficients for {setup.subjects} subjects. Lower n_components."
+                    f"method='fpc' would have {design.size} coefficients for {setup.subjects} subjects. "
+                    "Lower n_components."
                 )
             setup.check_distinct(design, labels)
-            estimate, choices = (
-                scalar_fit.fit(problem, design, penalised=False),
-                {f"components of {n}": k for n, k in zip(names, sizes, strict=True)},
-            )
+            estimate = scalar_fit.fit(problem, design, penalised=False)
+            choices = {f"components of {n}": k for n, k in zip(names, sizes, strict=True)}
         else:
             design, labels = setup.design(model, partial(_penalised_part, setup, model))
             setup.check_distinct(design, labels)
             estimate = scalar_fit.fit(problem, design)
     except InvalidStartError:
         raise DataError(
-            f"With the {family.link} link, the offset puts some means outside the {family.name} family's range. Use link='log'."
+            f"With the {family.link} link, the offset puts some means outside the {family.name} family's range. "
+            "Use link='log'."
         ) from None
     if estimate.separated:
         warn(
-            f"The predictors separate the values of {setup.formula.response.label!r}, so the likelihood alone has no finite "
-            "maximum. A weak prior keeps the fit finite; the coefficients' sizes are lower bounds.",
+            f"The predictors separate the values of {setup.formula.response.label!r}, so the likelihood alone has no "
+            "finite maximum. A weak prior keeps the fit finite; the coefficients' sizes are lower bounds.",
             SeparationWarning,
         )
     return ScalarFLM(setup.specification(formula, model, labels), design, method, choices, estimate, found)
@@ -318,8 +322,8 @@ def _check_selectable(setup: Setup, interactions: list[str], family: Family, sel
         raise ValueError("select='varying' is for the gaussian family; select=True serves every family.")
     if select == "varying" and len(setup.inputs) + 1 >= 0.75 * setup.subjects:
         raise DataError(
-            f"select='varying' leaves a constant slope free for each of the {setup.curves} curves, which {setup.subjects} "
-            "subjects cannot support. select=True works with more curves than subjects."
+            f"select='varying' leaves a constant slope free for each of the {setup.curves} curves, "
+            f"which {setup.subjects} subjects cannot support. select=True works with more curves than subjects."
         )
 
 
@@ -327,7 +331,8 @@ def _checked_problem(setup: Setup, family: Family) -> scalar_fit.Problem:
     name, factor = setup.formula.response.label, setup.responses[0].factor
     if factor and (len(factor.labels) > 2 or family.base != "binomial"):
         raise DataError(
-            f"The response {name!r} has the levels {listing(factor.labels)}. Two levels need family='binomial'; more need sir."
+            f"The response {name!r} has the levels {listing(factor.labels)}. Two levels need family='binomial'; "
+            "more need sir."
         )
     found = setup.responses_alone.sum(partial(_response_survey, family=family, name=name))
     if found.variance <= 1e-26 * found.level**2:
@@ -346,6 +351,7 @@ def _response_survey(block: Block, family: Family, name: str) -> Any:
             "gamma": "above 0",
         }
         raise DataError(
-            f"{name!r} holds {values[~family.allows(values)][0]:g}, but a {family.name} response must be {allowed[family.base]}."
+            f"{name!r} holds {values[~family.allows(values)][0]:g}, "
+            f"but a {family.name} response must be {allowed[family.base]}."
         )
     return survey(block.only(-1))

@@ -101,8 +101,8 @@ def _atom(expression: str, method: str, names: list[Any]) -> Atom:
     call = _CALL.fullmatch(expression)
     if call is None or call[1] not in (*_ROLES, "log"):
         raise DataError(
-            f"The formula cannot compute {expression!r}: it knows only log, {', '.join(_ROLES)}, and evaluates nothing. "
-            "Add such a variable to the Dataset first. Put backticks around a name with odd characters."
+            f"The formula cannot compute {expression!r}: it knows only log, {', '.join(_ROLES)}, and evaluates "
+            "nothing. Add such a variable to the Dataset first. Put backticks around a name with odd characters."
         )
     function, argument, reference = call[1], call[2].strip(), None
     if function == "C" and (level := _LEVEL.fullmatch(argument)) and not re.fullmatch(r"`[^`]*`", argument):

@@ -53,7 +53,10 @@ def _indicator(factor: Factor, level: int, strict: bool, values: Any) -> Grid:
 
 
 def opened(data: roles.Data, text: str, without: str | None = None) -> tuple[Panel, Formula]:
-    """The data's subjects, and the formula with its names resolved. A dot stands for all other variables but `without`."""
+    """The data's subjects, and the formula with its names resolved.
+
+    A dot stands for all other variables but `without`.
+    """
     ds = roles.with_subject_dims(roles.as_dataset(data))
     formula = parse(text, ds.variables, (str(name) for name in ds.data_vars if name != without))
     return Panel(
@@ -67,9 +70,9 @@ def is_curve(panel: Panel, atom: Atom) -> bool:
     scalar = is_scalar(panel.ds, atom.name, panel.subjects.dims)
     if not scalar and (atom.role or is_text(panel, atom.name)):
         raise DataError(
-            f"{atom.name!r} is not one value a subject, as {atom.label} needs: it changes along time, or is given once each "
-            "and so was kept as a curve. Declare it with scalars= in from_dataframe or set_axes; if it does change, code "
-            f"it as 0 and 1 and use concurrent({atom.name})."
+            f"{atom.name!r} is not one value a subject, as {atom.label} needs: it changes along time, or is given once "
+            "each and so was kept as a curve. Declare it with scalars= in from_dataframe or set_axes; "
+            f"if it does change, code it as 0 and 1 and use concurrent({atom.name})."
         )
     return not scalar
 

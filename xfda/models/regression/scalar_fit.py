@@ -91,7 +91,7 @@ class ScalarFLM(FLM):
 
     @property
     def selected(self) -> list[str]:
-        """With ``select=True``, the curves that have an effect; with ``"varying"``, those whose effect varies; else all terms."""
+        """The curves with an effect (``select=True``) or a varying one (``"varying"``); else all terms."""
         if self._selection is None:
             return super().selected
         dropped = "constant" if self._choices["select"] == "varying" else "absent"
@@ -104,7 +104,10 @@ class ScalarFLM(FLM):
 
     @property
     def path(self) -> xr.Dataset:
-        """Each curve's ``norm``, and the ``criterion``, along the penalty. The attribute ``chosen`` marks its minimum."""
+        """Each curve's ``norm``, and the ``criterion``, along the penalty.
+
+        The attribute ``chosen`` marks its minimum.
+        """
         found = self._selected()
         along = {"penalty": xr.Variable("penalty", found.strengths, described("penalty"))}
         name = (
@@ -122,7 +125,10 @@ class ScalarFLM(FLM):
 
     @serial_blas()
     def predict(self, new: NewData, *, scale: Scale = "response") -> xr.DataArray:
-        """The expected response, or with ``scale="link"`` the linear predictor. A subject that lacks a scalar gets NaN."""
+        """The expected response, or with ``scale="link"`` the linear predictor.
+
+        A subject that lacks a scalar gets NaN.
+        """
         one_of("scale", scale, ("response", "link"))
         panel = self._panel(new)
         rows = self._rows(panel, partial(scalar_prediction.expected, self._estimate, scale == "link"), ())
@@ -286,17 +292,16 @@ class ScalarFLM(FLM):
     @property
     def _residual_df(self) -> float:
         return (
-            max(self.n_subjects - np.nansum(self._estimate.df), 1.0)
+            max(self.n_subjects - float(np.nansum(self._estimate.df)), 1.0)
             if self._estimate.point.family.free_dispersion
             else np.inf
         )
 
     @property
     def _no_inference(self) -> str | None:
-        return (
-            self._selection
-            and "they would ignore that the data chose the model. Refit the selected terms on other subjects."
-        )
+        if self._selection is None:
+            return None
+        return "they would ignore that the data chose the model. Refit the selected terms on other subjects."
 
     @property
     def _response_units(self) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -27,7 +27,7 @@ from xfda.models.regression.inputs import (
     weighted,
 )
 from xfda.models.study import Options, Study
-from xfda.numerics.arrays import Floats
+from xfda.numerics.arrays import Floats, kronecker
 from xfda.numerics.blocks import Block
 from xfda.numerics.joint import Joint
 from xfda.numerics.process import Process
@@ -91,11 +91,9 @@ class Setup:
         self.responses = inputs_of(panel, formula.response, self.curve_response, among)
 
         readings = [one.reading(panel, strict=False) for one in self.inputs]
-        weights, offset, response = (
-            panel.weights(options.weights),
-            offset_reading(panel, self.offsets),
-            self.responses[0].reading(panel, strict=False),
-        )
+        weights = panel.weights(options.weights)
+        offset = offset_reading(panel, self.offsets)
+        response = self.responses[0].reading(panel, strict=False)
         include = inclusion([*readings[self.curves :], offset, response], weights).then(np.sign)
         self.study = Study(
             panel,
@@ -125,7 +123,10 @@ class Setup:
         return self.data or self.sample
 
     def predictors(self, default: bool) -> Model:
-        """The curves' processes. For the `default` estimator, if some are sparse, all predictors, scalars too, inform each other."""
+        """The curves' processes.
+
+        For the `default` estimator, if some are sparse, all predictors, scalars too, inform each other.
+        """
         model = self.study.model(range(self.curves), coupled=False, predictor=default)
         for margin, process in zip(model.margins, model.joint.processes, strict=True):
             if not process.varies:
@@ -156,7 +157,8 @@ class Setup:
         design = Design(model.joint, terms, uncertain and is_sparse(model), counts)
         if design.size * (16 if self.curve_response else 1) > MOST_COEFFICIENTS:
             raise DataError(
-                f"The model would have over {MOST_COEFFICIENTS:,} coefficients. Use fewer terms or levels, or a smaller basis=."
+                f"The model would have over {MOST_COEFFICIENTS:,} coefficients. Use fewer terms or levels, "
+                "or a smaller basis=."
             )
         return design, labels
 
@@ -165,7 +167,8 @@ class Setup:
         scalars, curves = ([atom for atom in atoms if self._is_curve[atom] == wanted] for wanted in (False, True))
         if len(curves) > 2 or (len(curves) == 2 and any(atom.role for atom in curves)):
             raise DataError(
-                f"The term {label!r} has too many curves: an interaction takes two, or one that is concurrent or historical."
+                f"The term {label!r} has too many curves: an interaction takes two, "
+                "or one that is concurrent or historical."
             )
         # Centring the scalars changes nothing if the terms that absorb the shift are in the model.
         absorbed = all(
@@ -181,11 +184,9 @@ class Setup:
             centre = np.array([survey.level for survey in surveys]) * absorbed
             levels = factor.labels[1:] if factor else ()
             if factor and frozenset(atoms) - {atom} not in known:  # no main effect stands for the reference level
-                coding, centre, levels = (
-                    np.column_stack([-np.ones(len(places)), coding]),
-                    -np.eye(1, len(places) + 1)[0],
-                    factor.labels,
-                )
+                coding = np.column_stack([-np.ones(len(places)), coding])
+                centre = -np.eye(1, len(places) + 1)[0]
+                levels = factor.labels
             parts.append(ScalarPart(places, coding, centre, 1.0 if factor else float(np.sqrt(surveys[0].variance))))
             labels.append(PartLabel(atom.label, places[0], levels))
         for atom in curves:
@@ -200,7 +201,8 @@ class Setup:
         own, response = self.inputs[place].variable.axis, self.responses[0].variable.axis
         if response is None:
             raise DataError(
-                f"{atom.label} follows the response's time, but the response is a scalar. Use {atom.inner} itself, with domain= to cut it."
+                f"{atom.label} follows the response's time, but the response is a scalar. Use {atom.inner} itself, "
+                "with domain= to cut it."
             )
         assert own is not None
         if own.kind != response.kind or (own.units and response.units and own.units != response.units):
@@ -282,7 +284,7 @@ def reporting_map(design: Design, labels: tuple[TermLabel, ...], place: int) -> 
             else (np.eye(part.size) if kept else -part.centre[None]) / part.scale
             for part, kept in pairs
         ]
-        matrix[:, rows] = reduce(np.kron, factors, np.eye(1))
+        matrix[:, rows] = kronecker(factors)
     return matrix
 
 

@@ -95,10 +95,8 @@ def sir(
     model = study.model(range(len(curves)), predictor=True)
     components, sample, sparse = principal(model.joint), study.sample, is_sparse(model)
     usable = components.values[components.values > 1e-9 * components.values[0]]
-    if not all(process.varies for process in model.joint.processes):
-        raise DataError(
-            f"{listing(m.name for m, p in zip(model.margins, model.joint.processes, strict=True) if not p.varies)} does not vary: every subject has the same curve."
-        )
+    if flat := [m.name for m, process in zip(model.margins, model.joint.processes, strict=True) if not process.varies]:
+        raise DataError(f"{listing(flat)} does not vary: every subject has the same curve.")
     asked = n_components and chosen_count(n_components, usable, components.total, study.names[:-2])
     most = asked or max(1, min(usable.size, _MOST_COMPONENTS[sparse], study.census.subjects // 5))
     if most > (20 if sparse else 100):
@@ -125,8 +123,8 @@ def sir(
     if chosen_kind == "conditional" and (len(levels) < len(names) or smallest < max(FEWEST_SUBJECTS, (asked or 0) + 2)):
         sizes = np.add.reduceat(found.cells[0, :, 0], slicing.starts[:-1])[:-1]
         raise DataError(
-            f"The level {names[int(sizes.argmin())]!r} of {by!r} has {sizes.min():.0f} subjects, too few to be fitted on its own. "
-            "Pool it with another, or use kind='partial'."
+            f"The level {names[int(sizes.argmin())]!r} of {by!r} has {sizes.min():.0f} subjects, "
+            "too few to be fitted on its own. Pool it with another, or use kind='partial'."
         )
     count = asked or max(
         min(n_directions or 0, most), _truncation(whole, [whole] if marginal else levels, components, smallest, sparse)
@@ -189,16 +187,18 @@ def _edges(values: Floats, given: Any, labels: Labels, study: Study, level: Any)
         if given is not None and not 2 <= given <= MOST_SLICES:
             raise ValueError(f"slices must be from 2 to {MOST_SLICES}, not {given!r}.")
         count = default_count(values.size) if given is None else min(given, max(1, values.size // 2))
-        return edges_for(values, count)
+        return edges_for(values, int(count))
     ordered, ends = np.sort(values), np.cumsum(given)
     where = "" if level is None else f" in the level {level!r}"
     if not study.census.whole or ends[-1] != values.size or min(given) < 1:
         raise DataError(
-            f"The slices' sizes add up to {ends[-1]}, but there are {values.size}{'' if study.census.whole else ' or more'} subjects{where}. Give a number of slices instead."
+            f"The slices' sizes add up to {ends[-1]}, but there are "
+            f"{values.size}{'' if study.census.whole else ' or more'} subjects{where}. Give a number of slices instead."
         )
     if (tied := ordered[ends[:-1] - 1] == ordered[ends[:-1]]).any():
         raise DataError(
-            f"The slices' sizes would split subjects{where} whose response is the same, {ordered[ends[:-1]][tied][0]:g}."
+            f"The slices' sizes would split subjects{where} whose response is the same, "
+            f"{ordered[ends[:-1]][tied][0]:g}."
         )
     return ordered[ends[:-1] - 1]
 

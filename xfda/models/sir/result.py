@@ -88,7 +88,10 @@ class SIR(Result):
 
     @property
     def tests(self) -> pd.DataFrame:
-        """The sequential test: for each number of directions, whether there are more. Conditional fits have it `by_level`."""
+        """The sequential test: for each number of directions, whether there are more.
+
+        Conditional fits have it `by_level`.
+        """
         return _tests(self._spectrum)
 
     @property
@@ -157,7 +160,7 @@ class SIR(Result):
         seed: int = 0,
         weights: Any = None,
     ) -> Any:
-        """Pointwise bootstrap bands for the directions, from the fitted `data` and `weights`, with a dimension ``bound``.
+        """Pointwise bootstrap bands for the directions, along ``bound``, from the fitted `data` and `weights`.
 
         Subjects are resampled, with the principal components and the slices held fixed. Only the
         directions' span is identified, so each is matched to the nearest in a resample's span.
@@ -210,11 +213,9 @@ class SIR(Result):
     @engine.serial_blas()
     def predict(self, new: NewData) -> xr.DataArray:
         """The response, by a smooth link on the indices, within each level; for a category, the likeliest one."""
-        panel, response, classes = (
-            self._panel(new, by=len(self._links) > 1),
-            self._labels.response,
-            self._labels.classes,
-        )
+        panel = self._panel(new, by=len(self._links) > 1)
+        response = self._labels.response
+        classes = self._labels.classes
         columns = [self._labels.level_codes(panel)] * (len(self._links) > 1)
         rows = per_subject(
             self._model.read(panel, columns), panel, partial(_linked, self._model, self._onto, self._links), ()
@@ -230,7 +231,9 @@ class SIR(Result):
         )
 
     def plot(self, kind: str = "overview", *, ax: Any = None, data: NewData | None = None) -> Any:
-        """Draw the ``"overview"`` (a Figure), or ``"directions"``, ``"eigenvalues"``, ``"criterion"`` or ``"index 1"``, ... (an Axes).
+        """Draw the ``"overview"``, which returns a Figure, or one panel, which returns an Axes.
+
+        The panels are ``"directions"``, ``"eigenvalues"``, ``"criterion"``, ``"index 1"``, ``"index 2"``, ...
 
         With the fitted `data`, the directions get bootstrap bands, and the response is drawn against each index.
         """
@@ -240,9 +243,11 @@ class SIR(Result):
         several = len(self._model.margins) > 1
 
         def directions(name: str, ax: Any) -> Any:
-            found = [self.directions, None if data is None else self.confint(data)]
-            curves, bounds = (None if one is None else (one[name] if several else one)[:4] for one in found)
-            return charts.band(curves, bounds, ax, zero=True)
+            def shown(found: Any) -> Any:
+                return (found[name] if several else found)[:4]
+
+            bounds = None if data is None else shown(self.confint(data))
+            return charts.band(shown(self.directions), bounds, ax, zero=True)
 
         def index(number: int, ax: Any) -> Any:
             assert data is not None

@@ -117,7 +117,7 @@ def block_sums(block: Block, design: Design, surface: Surface, errors: Errors, f
 
 
 def sums(pieces: Iterable[Features], design: Design, surface: Surface, errors: Errors, functions: Floats) -> Normal:
-    """Generalised least squares for the coefficients of `functions` (basis function, k), under `errors` at `surface`."""
+    """Generalised least squares for the coefficients of `functions`, under `errors` at `surface`."""
     return reduce(add, (_piece_sums(features, design, surface, errors, functions) for features in pieces))
 
 
@@ -146,8 +146,6 @@ def _piece_sums(features: Features, design: Design, surface: Surface, errors: Er
         gram = both[place[:, None, :, None], triangle(width)[2][None, :, None, :]].reshape(design.fixed * width, -1)
         cross = np.tensordot(weighted, own[:, :, width:], (0, 0)).reshape(len(gram), -1)
         rest = (columns[:, width:-1] * np.repeat(weights, np.diff(ends))[:, None]).T @ columns[:, width:]
-        gram, moment = (
-            np.block([[gram, cross[:, :-1]], [cross[:, :-1].T, rest[:, :-1]]]),
-            np.append(cross[:, -1], rest[:, -1]),
-        )
+        gram = np.block([[gram, cross[:, :-1]], [cross[:, :-1].T, rest[:, :-1]]])
+        moment = np.append(cross[:, -1], rest[:, -1])
     return Normal(gram, moment, 0.0, 0.0)

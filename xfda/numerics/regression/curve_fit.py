@@ -75,10 +75,8 @@ def fit(
     for _ in range(ROUNDS):
         found = curve.sums(pieces, design, surface, weights, functions)
         solution = solve(found, smooths, tolerance=0.2)
-        smooths, surface = (
-            [s.refreshed() for s in solution.smooths],
-            replace(surface, coefficients=solution.coefficients @ functions.T),
-        )
+        smooths = [s.refreshed() for s in solution.smooths]
+        surface = replace(surface, coefficients=solution.coefficients @ functions.T)
         errors = residual_errors(pieces, design, surface, projected, functions @ solution.spread)
         slopes = surface.coefficients[: design.fixed]
         weights = (

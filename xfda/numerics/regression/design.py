@@ -160,7 +160,7 @@ class Design:
         latent = sum(process.size for process in self.joint.processes)
         overhead += (self.fixed + latent) ** 2 if uncertain or self.joint.coupling.size else self.size
         for piece in block.pieces(2_000_000, overhead=overhead + 1):
-            yield self._features(piece, uncertain)
+            yield self._features(piece, bool(uncertain))
 
     def _thin(self, block: Block) -> np.ndarray:
         return np.any(

@@ -90,7 +90,7 @@ class Family:
             mean = link.inverse(predictor)
             return Moments(mean, link.inverse_deriv(predictor) * ones, zeros, self.model.variance(mean), zeros)
         sd = np.sqrt(variance)
-        nodes = predictor[:, None] + sd[:, None] * _NODES
+        nodes: Floats = predictor[:, None] + sd[:, None] * _NODES
         if self.base == "binomial":
             nodes = np.clip(nodes, -30, 30)
         elif not self.unitless:  # these links end at zero

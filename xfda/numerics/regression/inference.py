@@ -71,11 +71,12 @@ def honest(normal: Normal, solution: Solution, hidden_df: float) -> Solution:
 
 
 def _usual(smooth: Smooth) -> Smooth:
-    return Smooth(smooth.rows, *(replace(prior, settings=prior.usual) for prior in (smooth.across, smooth.along)))
+    across, along = (replace(prior, settings=prior.usual) for prior in (smooth.across, smooth.along))
+    return Smooth(smooth.rows, across, along)
 
 
 def tail(statistic: float, weights: Floats, residual_df: float = np.inf, counts: Floats | float = 1.0) -> float:
-    """P(sum of weights x chi-square(counts) > statistic), matching three moments; an F tail if the scale was estimated."""
+    """P(sum of weights x chi-square(counts) > statistic) by three moments; an F tail if the scale is estimated."""
     first, second, third = ((counts * weights**power).sum() for power in (1, 2, 3))
     if not second > 0:
         return np.nan
@@ -98,7 +99,7 @@ def first_collinear(groups: Sequence[Floats], whole: Sequence[bool]) -> tuple[in
     )
     for place, (group, entire) in enumerate(zip(groups, whole, strict=True)):
         values, vectors = eigen(group.T @ group)
-        size = group.shape[1] if entire else min(room, 10, np.count_nonzero(values > 1e-10 * values[0]))
+        size = group.shape[1] if entire else min(room, 10, int(np.sum(values > 1e-10 * values[0])))
         if not size or values[size - 1] <= 1e-12 * values[0]:
             return place, []
         directions = group @ (vectors[:, :size] / np.sqrt(values[:size]))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -27,7 +28,7 @@ class GroupLasso:
     def of(cls, gram: Floats, moment: Floats, squares: float, sizes: list[int]) -> GroupLasso:
         bounds = np.cumsum([0, *sizes])
         gram, moment, rotations = gram.copy(), moment.copy(), []
-        for a, b in zip(bounds, bounds[1:], strict=False):
+        for a, b in pairwise(bounds):
             rotation = np.linalg.eigh(gram[a:b, a:b])[1]
             gram[a:b] = rotation.T @ gram[a:b]
             gram[:, a:b] = gram[:, a:b] @ rotation

@@ -193,11 +193,9 @@ def _fit_scores(moments: Floats, problem: _Problem, share: float | int) -> _Fit:
     tied = [np.einsum("jkm,kc->jcm", triple, vectors).reshape(-1, triple.shape[2]) for triple in problem.triples]
     linear = scipy.linalg.block_diag(np.eye(fixed * count), *tied)
     penalty = scipy.linalg.block_diag(np.kron(problem.curvature, np.eye(count)), *[problem.gamma_curvature] * len(tied))
-    second, cross, own = (
-        moments[inputs, inputs],
-        moments[inputs, scores] @ vectors,
-        vectors.T @ moments[scores, scores] @ vectors,
-    )
+    second = moments[inputs, inputs]
+    cross = moments[inputs, scores] @ vectors
+    own = vectors.T @ moments[scores, scores] @ vectors
     gram, moment = linear.T @ np.kron(second, np.eye(count)) @ linear, cross.ravel() @ linear
     fits, dfs = path(gram, moment, penalty, _STRENGTHS)
     errors = np.trace(own) - 2 * fits @ moment + np.einsum("sk,sk->s", fits @ gram, fits)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -121,7 +122,8 @@ def varying(problem: Problem, design: Design, strength: float | None) -> tuple[S
 def by_evidence(problem: Problem, design: Design) -> tuple[Design, ScalarEstimate, Selection]:
     """Sort each curve into absent, constant or varying: the path proposes models, and the evidence chooses."""
     evaluate = problem.evaluator(design, list(design.pieces(problem.sample)))
-    point, tried = problem.start(design), []
+    point = problem.start(design)
+    tried: list[Any] = []
     while True:
         # Outside the linear model, the evidence is that of a quadratic approximation around the last choice.
         selection = _Search(evaluate(point).normal, design, problem.family.free_dispersion).run()
@@ -162,7 +164,8 @@ class _Search:
         kept = np.concatenate([np.arange(r.start, r.stop) for r in rows])
         reduced, _ = _without(normal, np.setdiff1d(np.arange(design.size), kept), kept)
         self.count, self.squares, self.free_dispersion = max(reduced.count, 1.0), reduced.squares, free_dispersion
-        # Group 2j is curve j's constant and 2j + 1 its varying part, each scaled so that its prior explains a variance of 1.
+        # Group 2j is curve j's constant and 2j + 1 its varying part, each scaled so that its prior explains a variance
+        # of 1.
         roots, start, shapes = [], 0, {}
         for part in (term.curves[0] for term in design.terms if term.curves):
             key = (
@@ -179,7 +182,7 @@ class _Search:
             gram, start = reduced.gram[own, own] / self.count, own.stop
             values, vectors = eigen(shape[1:].T @ gram[1:, 1:] @ shape[1:])
             level, total = gram[0, 0], max(values.sum(), 1e-300)
-            size = max(1, np.count_nonzero(values > 1e-4 * total))
+            size = max(1, int(np.sum(values > 1e-4 * total)))
             root = np.zeros((part.size, 1 + size))
             root[0, 0] = 1 / np.sqrt(level) if level * np.square(shape[0]).sum() > 1e-4 * total else 0
             root[1:, 1:] = (
@@ -228,7 +231,7 @@ class _Search:
 
         for curve in self._candidates(state, 5):
             yield from (changed(state, curve, to) for to in (1, 2))
-        for curve in np.flatnonzero(state):
+        for curve in np.flatnonzero(state).tolist():
             yield from (changed(state, curve, to) for to in range(3))
             without = changed(state, curve, 0)
             yield from (changed(without, other, state[curve]) for other in self._candidates(without, 3))

@@ -70,11 +70,9 @@ def whiten(smooths: Sequence[Smooth], matrix: Floats) -> Floats:
 def _colour(smooths: Sequence[Smooth], standard: Floats, features: int) -> Floats:
     """R standard, as (feature, time, column)."""
     width = smooths[0].shape[1]
-    blocks, result, start = (
-        standard.reshape(-1, width, standard.shape[1]),
-        np.zeros((features, width, standard.shape[1])),
-        0,
-    )
+    blocks = standard.reshape(-1, width, standard.shape[1])
+    result = np.zeros((features, width, standard.shape[1]))
+    start = 0
     for s in smooths:
         part = s.along.root @ blocks[start : start + s.shape[0]]
         result[s.rows] = (s.across.root @ part.reshape(s.shape[0], -1)).reshape(part.shape)
@@ -88,7 +86,8 @@ def solve(
     """Tune the priors for up to `steps` steps, and solve. With `free_scale` the weights are known up to a factor."""
     smooths = [s for s in smooths if s.shape[0]]
     features = len(normal.moment) // smooths[0].shape[1]
-    precision, previous, calm = 1.0, np.zeros(len(normal.moment)), 0
+    precision, calm = 1.0, 0
+    previous: Floats = np.zeros(len(normal.moment))
     for step in range(steps + 1):
         last = step == steps or calm == 2
         gram = whiten(smooths, whiten(smooths, normal.gram).T) * precision
@@ -128,7 +127,7 @@ def solve(
 
 
 def _pooled(smooths: list[Smooth]) -> list[Smooth]:
-    """Among three or more curves, each one's settings are drawn toward the others', as they are too many to tune freely."""
+    """Draw the settings of three or more curves together, as they are too many to tune freely."""
     alike = [s.across.settings for s in smooths if s.pooled]
     if len(alike) < 3:
         return smooths
@@ -146,7 +145,7 @@ def averaged(one: Solution, other: Solution) -> Solution:
         np.sqrt(share * (1 - share)) * gap[..., None],
     )
     flat = np.concatenate(roots, axis=-1).reshape(gap.size, -1)
-    spread = np.linalg.qr(flat.T, mode="r").T.reshape(*gap.shape, -1)
+    spread = np.transpose(np.linalg.qr(flat.T, mode="r")).reshape(*gap.shape, -1)
     return replace(
         one, coefficients=one.coefficients + share * gap, spread=spread, df=one.df + share * (other.df - one.df)
     )

@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import expit, softmax
 
-from xfda.numerics.arrays import Floats, eigen
+from xfda.numerics.arrays import Floats, eigen, kronecker
 from xfda.numerics.basis import Basis
 from xfda.numerics.priors import Prior, Space, function_prior, gaussian, matern52
 from xfda.numerics.process import Process
@@ -60,7 +60,7 @@ def across(term: Term, flat: float, tuned: bool = True) -> Prior:
 
 def _levels(parts: list[ScalarPart] | tuple[Part, ...]) -> Floats:
     """Levels' effects are exchangeable, so that the fit does not depend on which is the reference."""
-    return reduce(np.kron, [(np.eye(part.size) + 1) / 2 for part in parts], np.eye(1))
+    return kronecker([(np.eye(part.size) + 1) / 2 for part in parts])
 
 
 def _curve_prior(part: CurvePart, lead: bool) -> Prior:

@@ -21,8 +21,8 @@ def plug_in_variance(design: Design, sample: Sequence[Features], subjects: int) 
     if not design.sparse or not found:
         return np.zeros((design.fixed, design.fixed))
     count = sum(len(spread) for _, spread in found)
-    spread = sum(spread.sum(axis=0) for _, spread in found) / count
-    slopes = sum(design.slopes(f.block, f.latent).mean(axis=0) * len(f.block) for f, _ in found) / count
+    spread = np.sum([spread.sum(axis=0) for _, spread in found], axis=0) / count
+    slopes = np.sum([design.slopes(f.block, f.latent).mean(axis=0) * len(f.block) for f, _ in found], axis=0) / count
     error = design.joint.estimation_error / 2
     resolved = np.sum((design.joint.covariance - spread) * error)
     return slopes @ spread @ error @ spread @ slopes.T * np.sqrt(subjects / max(resolved, 1 / subjects))
