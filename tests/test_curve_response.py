@@ -272,3 +272,14 @@ def test_nothing_in_a_formula_is_evaluated(tmp_path):
             ds.fda.flm(f"y ~ {call}")
     assert not list(tmp_path.iterdir())
     assert ds.rename(age="age (years)").fda.flm("y ~ `age (years)`").coef["age (years)"].dims == ("time",)
+
+
+@pytest.mark.parametrize("method", ["auto", "eigenbasis"])
+def test_residual_covariance_is_that_of_the_residuals(method):
+    ds = sim.curve_response(1500, points=30)[0]
+    fit = ds.fda.flm("y ~ x1 + x2 + age", method=method, n_bootstrap=0)
+    residuals = fit.residuals(ds)
+    time = residuals[residuals.dims[1]].values
+    off_diagonal = ~np.eye(time.size, dtype=bool)
+    found, expected = fit.residual_covariance.interp(s=time, t=time).values, np.cov(residuals.values.T)
+    assert np.abs(found - expected)[off_diagonal].mean() < 0.1 * np.abs(expected)[off_diagonal].mean()

@@ -135,6 +135,13 @@ def test_bootstrap_bands_match_the_spread_between_samples():
     assert_close(dr.confint(ds.chunk(subject=200)), bounds)
 
 
+def test_bands_have_width_when_the_directions_fill_the_truncation():
+    ds = sim.sir_design("B")[0]
+    dr = ds.fda.sir("y ~ x", by="w")
+    assert dr.n_components == dr.n_directions == 2
+    assert float(dr.confint(ds).diff("bound").mean()) > 0.1
+
+
 def test_it_beats_the_linear_model_on_tecator(table):
     ds = xfda.from_wide(table("tecator").drop_duplicates("850"), "sample", name="x")
     linear, sliced = (float(xfda.cross_validate(ds, "fat ~ x", estimator=name).rmse) for name in ("flm", "sir"))

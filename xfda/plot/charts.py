@@ -27,7 +27,7 @@ def band(curve: xr.DataArray, bounds: xr.DataArray | None, ax: Any = None, zero:
             ax.fill_between(positions(time), low, high, color=line.get_color(), alpha=0.2, linewidth=0)
     if curve.ndim > 1:
         ax.legend(
-            title=text(", ".join(map(str, curve.dims[:-1]))), frameon=False, fontsize="small", title_fontsize="small"
+            title=text(", ".join(map(str, curve.dims[:-1]))), edgecolor="none", fontsize="small", title_fontsize="small"
         )
     if zero:
         zero_line(ax)
@@ -118,12 +118,8 @@ def cloud(x: Any, y: Any, ax: Any, **style: Any) -> None:
     if len(x) <= MOST_POINTS:
         ax.scatter(x, y, s=12 if len(x) < 500 else 5, alpha=0.6, linewidths=0, **style)
         return
-    numbers = [
-        np.asarray(axis.convert_units(v), float)
-        for axis, v in ((ax.xaxis, x), (ax.yaxis, y))
-        if axis.update_units(v) or True
-    ]
-    counts, across, up = np.histogram2d(numbers[0], numbers[1], bins=80)
+    ax.xaxis.update_units(x)
+    counts, across, up = np.histogram2d(np.asarray(ax.xaxis.convert_units(x), float), y, bins=80)
     mesh = ax.pcolormesh(across, up, np.where(counts > 0, counts, np.nan).T, norm="log", rasterized=True)
     ax.figure.colorbar(mesh, ax=ax).set_label("count")
 
@@ -135,8 +131,8 @@ def scatter(
     ax = axes(ax)
     across = x.copy(data=positions(x)) if x.dtype.kind in "mO" else x
     if groups is None:
-        x, kept = finite(across, y)
-        cloud(x, kept, ax)
+        left, right = finite(across, y)
+        cloud(left, right, ax)
     else:
         across_values, up_values, names = (values[:MOST_POINTS] for values in finite(across, y, groups))
         for name in np.unique(names):

@@ -168,9 +168,7 @@ def _penalised_part(setup: Setup, model: Model, kind: str, place: int, process: 
     else:
         size = int(np.clip(170 // setup.curves, 12, 40))
     # Sparse curves' smallest components are artefacts of estimation; dense ones' are real, however small.
-    return terms.curve_part(
-        kind, place, process, size, 2e-3 if model.margins[place].report.method == "likelihood" else 1e-11
-    )
+    return terms.curve_part(kind, place, process, size, 2e-3 * (model.margins[place].report.method == "likelihood"))
 
 
 def _curve_response(setup: Setup, formula: str, method: str, counts: Counts, replicates: int, seed: int) -> CurveFLM:

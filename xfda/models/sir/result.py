@@ -133,7 +133,10 @@ class SIR(Result):
         """
         if self._labels.by is None:
             raise DataError("The three methods differ only with by=.")
-        spectra = {kind: self._spectrum if kind == self.kind else self._analyse(self._sums, kind, 0) for kind in KINDS}
+        spectra = {
+            kind: self._spectrum if kind == self.kind else self._analyse(self._sums, kind, 0, self.n_components)
+            for kind in KINDS
+        }
         root = np.linalg.cholesky(
             overall_level(self._sums, self._slicing).leading(self.n_components).covariance
             + 1e-12 * np.eye(self.n_components)
@@ -177,17 +180,21 @@ class SIR(Result):
         found = source.mapped(self._model.prepared).sum(
             partial(sums, slicing=self._slicing, replicates=n_bootstrap, seed=seed)
         )
-        own, scales = self._unit(self._spectrum), self._scales[:, None]
+        # In no more components than directions, every resample would span the same space.
+        count = min(len(self._components.values), max(self.n_components, self.n_directions + 2))
+        own = np.pad(self._unit(self._spectrum), ((0, count - self.n_components), (0, 0)))
+        scales = np.sqrt(self._components.values[:count, None])
 
         def matched(sample: int) -> Floats:
-            span = np.linalg.qr(self._analyse(found, self.kind, sample).vectors[:, : self.n_directions] / scales)[0]
+            vectors = self._analyse(found, self.kind, sample, count).vectors[:, : self.n_directions]
+            span = np.linalg.qr(vectors / scales)[0]
             nearest = span @ (span.T @ own)
             return nearest / np.linalg.norm(nearest, axis=0)
 
-        draws = np.array(engine.each(matched, range(1, n_bootstrap + 1), "bootstrap"))
+        draws = own + np.array(engine.each(matched, range(1, n_bootstrap + 1), "bootstrap")) - matched(0)
 
         def band(v: int) -> xr.DataArray:
-            centre, shapes = self._functions_of(v, own, at), self._functions_of(v, np.eye(self.n_components), at).values
+            centre, shapes = self._functions_of(v, own, at), self._functions_of(v, np.eye(count), at).values
             ends = np.quantile(draws.swapaxes(1, 2) @ shapes, [(1 - level) / 2, (1 + level) / 2], axis=0)
             return labelled(
                 np.moveaxis(ends, 0, -1),
@@ -331,12 +338,10 @@ class SIR(Result):
         variables = [margin.variable for margin in self._model.margins] + scalars + [self._labels.response] * response
         return new_panel(new, variables, self._model.subject_dims)
 
-    def _analyse(self, found: Sums, kind: str, sample: int) -> Spectrum:
+    def _analyse(self, found: Sums, kind: str, sample: int, count: int) -> Spectrum:
         overall, levels = overall_level(found, self._slicing, sample), levels_within(found, self._slicing, sample)
-        levels = [level for level in levels if kind != "conditional" or level.weight > self.n_components + 1] or [
-            overall
-        ]
-        return analyse(kind, overall, levels, self.n_components, self._choices.separate, self._choices.bic_penalty)[0]
+        levels = [level for level in levels if kind != "conditional" or level.weight > count + 1] or [overall]
+        return analyse(kind, overall, levels, count, self._choices.separate, self._choices.bic_penalty)[0]
 
     @property
     def _scales(self) -> Floats:
@@ -360,7 +365,7 @@ class SIR(Result):
         margin, process, several = self._model.margins[v], self._model.joint.processes[v], len(self._model.margins) > 1
         numbers, times = margin.times(own_times(at, margin))
         coefficients = (
-            self._components.functions[v][:, : self.n_components] @ vectors / (process.total_variance if several else 1)
+            self._components.functions[v][:, : len(vectors)] @ vectors / (process.total_variance if several else 1)
         )
         attrs = margin.attrs("direction of {}", *((-1, -1) if several else (0, -0.5)))
         return labelled(

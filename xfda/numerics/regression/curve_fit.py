@@ -17,13 +17,14 @@ from xfda.numerics.process import Process
 from xfda.numerics.regression import curve, terms
 from xfda.numerics.regression.curve import Errors, Surface, carried
 from xfda.numerics.regression.design import Design, Features
-from xfda.numerics.regression.inference import term_tests
+from xfda.numerics.regression.inference import honest, term_tests
 from xfda.numerics.regression.solver import Smooth, solve
 from xfda.numerics.regression.uncertainty import plug_in_variance
 from xfda.numerics.survey import survey
 
 ROUNDS = 2  # of fitting the coefficients, then their residuals' covariance
 _TEST_DF = 6.0
+_HIDDEN_DF = 3.0
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,8 @@ class CurveEstimate:
 
     surface: Surface
     errors: Errors
-    spreads: dict[
-        str, Floats
-    ]  # named roots of the coefficients' covariance, (feature, basis function, k); the last gives bands
+    # Named roots of the coefficients' covariance, (feature, basis function, k). The last gives the bands.
+    spreads: dict[str, Floats]
     df: Floats  # of each term
     tests: Floats  # (term but the intercept, 3)
     explained: Floats  # variance of the fitted curves, at `explained_times`
@@ -95,7 +95,7 @@ def fit(
     return CurveEstimate(
         surface,
         errors,
-        {"estimation": functions @ solution.spread},
+        {"estimation": functions @ honest(found, solution, _HIDDEN_DF, slack=1.4).spread},
         solution.df,
         tests,
         explained,

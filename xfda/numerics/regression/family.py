@@ -97,9 +97,8 @@ class Family:
             nodes = predictor[:, None] * np.maximum(nodes / predictor[:, None], 0.2)
         means, slopes = link.inverse(nodes), link.inverse_deriv(nodes) * np.ones_like(nodes)
         mean = means @ _WEIGHTS
-        bend = (
-            slopes @ (_WEIGHTS * _NODES) / np.where(sd > 1e-6 * (np.abs(predictor) + self.unitless), sd, np.inf)
-        )  # Stein's identity
+        # Stein's identity
+        bend = slopes @ (_WEIGHTS * _NODES) / np.where(sd > 1e-6 * (np.abs(predictor) + self.unitless), sd, np.inf)
         return Moments(
             mean,
             slopes @ _WEIGHTS,

@@ -49,10 +49,11 @@ def _strength(values: Floats, df: float) -> float:
     return float(np.interp(min(df, 0.82 * values.size), totals, factors))
 
 
-def honest(normal: Normal, solution: Solution, hidden_df: float) -> Solution:
+def honest(normal: Normal, solution: Solution, hidden_df: float, slack: float = 1.0) -> Solution:
     """The same estimates, with the error that they have if each term also has structure just too faint to detect.
 
     Tuned priors treat such structure as absent, and bands from them alone are too narrow where the signal is weak.
+    The tuned variances are themselves uncertain, so the error is taken under `slack` times them.
     """
     width, wider = solution.smooths[0].shape[1], []
     for smooth in solution.smooths:
@@ -62,7 +63,7 @@ def honest(normal: Normal, solution: Solution, hidden_df: float) -> Solution:
             alone = [replace(usual, rows=slice(0, smooth.shape[0]))]
             values = np.linalg.eigvalsh(whiten(alone, whiten(alone, normal.gram[own, own]).T)) * solution.precision
             hidden = _strength(values[values > 1e-6 * values[-1]], hidden_df) * usual.across.covariance
-            smooth = Smooth(smooth.rows, Prior.fixed(smooth.across.covariance + hidden), smooth.along)
+            smooth = Smooth(smooth.rows, Prior.fixed(slack * smooth.across.covariance + hidden), smooth.along)
         wider.append(smooth)
     weighted = replace(normal, gram=normal.gram * solution.precision, moment=normal.moment * solution.precision)
     found = solve(weighted, wider, steps=0)

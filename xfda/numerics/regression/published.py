@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 import scipy.linalg
@@ -103,13 +105,13 @@ def eigenbasis(
     share: float | int,
     replicates: int,
     seed: int,
-    each: object,
+    each: Callable[[Callable[[Any], Any], list[Any]], list[Any]],
 ) -> tuple[CurveEstimate, dict[str, float]]:
     """Penalised regression of the response's scores on spline features; `each` maps a function over the resamples."""
     kept = response.leading(min(max(response.count_for(0.9999), int(share)), _MOST_SCORES))
     moments = data.sum(_Layout(design, kept, replicates, seed).moments)
     fit = partial(_fit_scores, problem=_Problem.of(design, kept), share=share)
-    first, *resampled = each(fit, list(moments))  # type: ignore[operator]
+    first, *resampled = each(fit, list(moments))
     surface = Surface(response.basis, response.mean, response.basis, first.coefficients)
     spreads, tests = {}, np.full((len(design.terms) - 1, 3), np.nan)
     if resampled:
