@@ -41,3 +41,4 @@ nav:
   - Saved results: files.md
   - Architecture: architecture.md
   - Reference: api.md
+exclude_docs: figures.py

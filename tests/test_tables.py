@@ -146,3 +146,15 @@ def test_wide_tables(dense):
     xr.testing.assert_equal(named.value, xr.DataArray([[3.0, 1], [4, 2]], {"subject": [0, 1], "time": [0, 8]}))
     with pytest.raises(xfda.DataError, match="has several rows"):
         xfda.from_wide(pd.concat([wide, wide]), "sample")
+
+
+def test_a_row_of_totals_is_not_a_subject():
+    table = pd.DataFrame({"id": ["a", "a", "b", "Total"], "t": [0, 1, 0, 1], "y": [1.0, 2, 3, 6]})
+    with pytest.raises(xfda.DataError, match="'Total', which looks like a summary"):
+        xfda.from_dataframe(table, "id", "t")
+
+
+def test_both_unicode_spellings_are_one_label():
+    spellings = ["Jos\u00e9", "Jose\u0301"]
+    ds = xfda.from_dataframe(pd.DataFrame({"id": spellings, "t": [0, 1], "site": spellings, "y": [1.0, 2]}), "id", "t")
+    assert ds.sizes["id"] == 1 and ds.site.dims == ("id",)

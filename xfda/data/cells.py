@@ -49,8 +49,8 @@ def as_floats(name: str, values: Any) -> Floats:
 
 
 def as_text(values: pd.Series[Any]) -> pd.Series[Any]:
-    """Text without surrounding blanks; what is blank is missing."""
-    text = values.astype("string").str.strip()
+    """Text in one Unicode form, without surrounding blanks; what is blank is missing."""
+    text = values.astype("string").str.strip().str.normalize("NFC")
     return text.mask(text == "")
 
 

@@ -8,6 +8,7 @@ import xarray as xr
 from xfda.data import roles
 from xfda.data.names import listing
 from xfda.data.panel import Panel
+from xfda.data.quality import SUFFIXES
 from xfda.data.scalars import is_scalar
 from xfda.display import MOST_ROWS, Summary, number
 from xfda.engine import is_chunked
@@ -23,14 +24,17 @@ def describe(data: roles.Data) -> Summary:
     except DataError as error:
         return Summary("xfda: axes not recognised", {}, notes=[str(error)])
     broadcast = [name for name in times if not is_chunked(ds.variables[name].data) and is_scalar(ds, name, subjects)]
-    curves = [name for name in times if name not in broadcast]
+    flags = [str(name) for name in ds.data_vars if str(name).lower().endswith(SUFFIXES)]
+    curves = [name for name in times if name not in broadcast + flags]
     scalars = [
         str(name) for name, v in ds.data_vars.variables.items() if v.ndim and set(v.dims) <= set(subjects)
     ] + broadcast
     facts = {
         "subjects": " x ".join(f"{ds.sizes[dim]:,} along {dim!r}" for dim in subjects),
-        "scalars": listing(scalars, 12),
+        "scalars": listing([name for name in scalars if name not in flags], 12),
     }
+    if flags:
+        facts["quality flags"] = listing(flags, 4)
     rows = {name: _curve_row(ds, name, times[name]) for name in curves[:MOST_ROWS]}
     table = pd.DataFrame.from_dict(rows, orient="index").fillna("").rename_axis("curve")
     more = [f"... and the curves {listing(curves[MOST_ROWS:])}"] * (len(curves) > MOST_ROWS)
@@ -47,7 +51,8 @@ def _curve_row(ds: xr.Dataset, name: str, time: str) -> dict[str, str]:
         reading = panel.curve(name)
         found = panel.source([reading]).sum(survey)
     except DataError as error:
-        return row | {"points": "text" if ds.variables[name].dtype.kind in "OUS" else str(error).split(". ")[0]}
+        kinds = dict.fromkeys("OUS", "text") | {"M": "dates", "m": "durations"}
+        return row | {"points": kinds.get(ds.variables[name].dtype.kind, str(error).split(". ")[0])}
     if not found.subjects:
         return row | {"points": "0"}
     assert reading.variable.axis

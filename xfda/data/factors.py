@@ -6,6 +6,7 @@ import json
 import re
 from dataclasses import dataclass
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pandas as pd
@@ -49,7 +50,7 @@ class Factor:
 def _keys(labels: Any) -> list[str]:
     """What must agree for two labels to be one level: 1, 1.0, True and " TRUE" do."""
     texts = (label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels)
-    keys = (_WHOLE.sub(r"\1", text.strip().casefold()) for text in texts)
+    keys = (_WHOLE.sub(r"\1", normalize("NFC", text).strip().casefold()) for text in texts)
     return [{"true": "1", "false": "0"}.get(key, key) for key in keys]
 
 

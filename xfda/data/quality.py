@@ -14,6 +14,7 @@ from xfda.data.cells import as_text
 from xfda.errors import DataError
 
 KEPT, MASKED = "qc_kept", "qc_masked"
+SUFFIXES = "_qc", "_quality_control"
 
 
 def qc(ds: xr.Dataset, good: Sequence[int | str] = (1, 2), *, verbose: bool = True) -> xr.Dataset:
@@ -53,9 +54,7 @@ def qc(ds: xr.Dataset, good: Sequence[int | str] = (1, 2), *, verbose: bool = Tr
 
 
 def _flags(ds: xr.Dataset, name: str) -> xr.Variable | None:
-    named = [
-        key for key in ds.variables if str(key).lower() in (f"{name.lower()}_qc", f"{name.lower()}_quality_control")
-    ]
+    named = [key for key in ds.variables if str(key).lower() in [name.lower() + suffix for suffix in SUFFIXES]]
     listed = [
         key for key in str(ds.variables[name].attrs.get("ancillary_variables", "")).split() if key in ds.variables
     ]

@@ -14,6 +14,8 @@ from xfda.data.scalars import is_missing
 from xfda.errors import DataError
 from xfda.numerics.arrays import Ints
 
+_SUMMARY = r"(?:(?:grand |sub)?totals?|sum|mean|average):?"
+
 
 def by_subject(table: pd.DataFrame, subject: str) -> tuple[pd.DataFrame, Ints, Any]:
     """The table without blank rows, each row's subject, and the sorted ids."""
@@ -28,6 +30,11 @@ def by_subject(table: pd.DataFrame, subject: str) -> tuple[pd.DataFrame, Ints, A
         table, owner = table[owner >= 0], owner[owner >= 0]
     if not len(table):
         raise DataError("The table has no rows with data.")
+    if labels.dtype.kind not in "iufbmM" and len(summaries := labels[labels.str.fullmatch(_SUMMARY, case=False)]):
+        raise DataError(
+            f"{subject!r} has the id {summaries[0]!r}, which looks like a summary of the other rows. "
+            "Drop that row, or give the subject another id."
+        )
     return table, owner, labels.to_numpy(getattr(labels.dtype, "numpy_dtype", None))
 
 

@@ -52,7 +52,7 @@ def mode(mean: xr.DataArray, function: xr.DataArray, eigenvalues: xr.DataArray, 
     move = 2 * np.sqrt(float(eigenvalues.sel(component=number))) * function.values
     for sign, colour, name in (1, "C3", "+2 sd"), (0, "0.4", "mean"), (-1, "C0", "−2 sd"):
         ax.plot(positions(time), mean.values + sign * move, color=colour, label=name)
-    ax.legend(title=f"component {number}", frameon=False, fontsize="small", title_fontsize="small")
+    ax.legend(title=f"component {number}", edgecolor="none", fontsize="small", title_fontsize="small")
     name_axis(ax.xaxis, time)
     ax.set_ylabel(label(mean.assign_attrs(long_name=mean.attrs["long_name"].removeprefix("mean of "))))
     return ax
@@ -119,7 +119,9 @@ def cloud(x: Any, y: Any, ax: Any, **style: Any) -> None:
         ax.scatter(x, y, s=12 if len(x) < 500 else 5, alpha=0.6, linewidths=0, **style)
         return
     ax.xaxis.update_units(x)
-    counts, across, up = np.histogram2d(np.asarray(ax.xaxis.convert_units(x), float), y, bins=80)
+    ax.yaxis.update_units(y)
+    numbers = np.asarray(ax.convert_xunits(x), float), np.asarray(ax.convert_yunits(y), float)
+    counts, across, up = np.histogram2d(*numbers, bins=80)
     mesh = ax.pcolormesh(across, up, np.where(counts > 0, counts, np.nan).T, norm="log", rasterized=True)
     ax.figure.colorbar(mesh, ax=ax).set_label("count")
 

@@ -53,7 +53,7 @@ def name_axis(axis: Any, coordinate: xr.DataArray, prefix: str = "") -> None:
     if coordinate.dtype.kind == "M":
         from matplotlib import dates
 
-        locator = dates.AutoDateLocator(maxticks=7)
+        locator = dates.AutoDateLocator(minticks=3, maxticks=7)
         axis.set_major_locator(locator)
         axis.set_major_formatter(dates.ConciseDateFormatter(locator))
     units = {"m": " [day]", "O": " [year]"}.get(coordinate.dtype.kind, "")
