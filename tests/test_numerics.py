@@ -12,7 +12,7 @@ from xfda.numerics import bands, likelihood, survey
 from xfda.numerics.arrays import triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Points, join
-from xfda.numerics.conditioning import condition, decorrelated
+from xfda.numerics.conditioning import condition, decorrelated, whitened
 from xfda.numerics.regression.inference import tail
 from xfda.numerics.resampling import bootstrap_weights
 
@@ -45,7 +45,7 @@ def test_conditioning_matches_dense_algebra_for_short_and_long_subjects(seed):
     rng, basis = np.random.default_rng(seed), Basis.even((0, 1), 7)
     points, root, mean = ragged(rng, [0, 1, 4, 5, 6, 30]), rng.standard_normal((7, 5)), rng.standard_normal(7)
     noise = rng.random(points.time.size) + 0.1
-    solved = condition(points.offsets, basis.rows(points.time), points.value, mean, root, noise, gain=True)
+    solved = condition(points.offsets, *whitened(basis.rows(points.time), points.value, mean, root, noise))
     ends, white = decorrelated(points.offsets, solved.design, solved.design)
     for i in range(len(points)):
         own = slice(*points.offsets[i : i + 2])

@@ -4,25 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
+from xfda.models.margin import with_bounds
 from xfda.models.model import Model, restrict, target_times
-from xfda.numerics.arrays import Floats
-from xfda.numerics.basis import Basis
+from xfda.numerics.arrays import Floats, combine, stacked, variance_along
 from xfda.numerics.blocks import Block
-
-
-def shapes_at(basis: Basis, coefficients: Floats, times: Floats, derivative: int = 0) -> Floats:
-    """Functions (basis function, k) at times (subject or 1, time), as (subject or 1, time, k)."""
-    return basis.evaluate(coefficients, times.ravel(), derivative).reshape(*times.shape, coefficients.shape[1])
-
-
-def combine(shapes: Floats, weights: Floats) -> Floats:
-    """Each subject's sum of shapes times weights (subject, k)."""
-    return weights @ shapes[0].T if len(shapes) == 1 else np.einsum("ntk,nk->nt", shapes, weights)
-
-
-def variance_along(shapes: Floats, covariance: Floats) -> Floats:
-    """Variance of `combine` when the weights have this covariance (subject or 1, k, k)."""
-    return np.maximum(((shapes @ covariance) * shapes).sum(axis=-1), 0)
 
 
 def predicted(
@@ -31,14 +16,16 @@ def predicted(
     """The mean plus `functions` weighted by the expected latent vector times `onto`."""
     process, weights = model.joint.processes[v], model.project(block, onto)
     step = max(1, len(block)) if shared is not None else max(1, 100_000 // block.columns[-1].shape[1])
-    parts = []
-    for start in range(0, max(1, len(block)), step):
+
+    def part(start: int) -> Floats:
         some = slice(start, start + step)
         times = target_times(block.take(some), shared)
-        shapes = shapes_at(process.basis, np.column_stack([process.mean, functions]), times, derivative)
+        shapes = process.basis.shapes(np.column_stack([process.mean, functions]), times, derivative)
         curves = combine(shapes[..., 1:], weights[some])
-        parts.append(np.add(curves, shapes[..., 0], out=curves))
-    return (parts[0] if len(parts) == 1 else np.concatenate(parts)) + (0.0 if derivative else levels(block, model, v))
+        return np.add(curves, shapes[..., 0], out=curves)
+
+    curves = stacked(map(part, range(0, max(1, len(block)), step)), len(block))
+    return np.add(curves, levels(block, model, v), out=curves) if model.anomalies and not derivative else curves
 
 
 def interval(
@@ -50,13 +37,12 @@ def interval(
     def bounds(piece: Block) -> Floats:
         mean, covariance = joint.posterior(model.prepared(piece))
         times = target_times(piece, shared)
-        shapes = shapes_at(process.basis, np.column_stack([process.mean, process.root]), times, derivative)
+        shapes = process.basis.shapes(np.column_stack([process.mean, process.root]), times, derivative)
         centre = (
             shapes[..., 0] + combine(shapes[..., 1:], mean[:, part]) + (0.0 if derivative else levels(piece, model, v))
         )
         variance = variance_along(shapes[..., 1:], joint.honest(covariance)[:, part, part])
-        half = critical * np.sqrt(variance + (process.noise_at(times) if noise else 0))
-        return np.stack([centre - half, centre + half], axis=-1)
+        return with_bounds(centre, critical * np.sqrt(variance + (process.noise_at(times) if noise else 0)))
 
     return joint.rows(block, bounds)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from functools import lru_cache
 from typing import Any, Self
@@ -63,3 +64,31 @@ def packed(matrices: Floats) -> Floats:
     size = matrices.shape[-1]
     rows, columns, _ = triangle(size)
     return matrices.reshape(len(matrices), size * size).take(rows * size + columns, axis=1)
+
+
+def stacked(parts: Iterable[Floats], count: int) -> Floats:
+    """Parts with `count` rows in all, concatenated without keeping more than one of them."""
+    rows, start = None, 0
+    for part in parts:
+        if len(part) == count:
+            return part
+        rows = np.empty((count, *part.shape[1:])) if rows is None else rows
+        rows[start : start + len(part)] = part
+        start += len(part)
+    assert rows is not None
+    return rows
+
+
+def combine(shapes: Floats, weights: Floats) -> Floats:
+    """Each subject's sum of shapes (subject or 1, time, k) times weights (subject, k)."""
+    return weights @ shapes[0].T if len(shapes) == 1 else np.einsum("ntk,nk->nt", shapes, weights)
+
+
+def variance_along(shapes: Floats, covariance: Floats) -> Floats:
+    """Variance of `combine` when the weights have this covariance (subject or 1, k, k)."""
+    if len(shapes) == 1 and len(covariance) > shapes.shape[2]:  # one matrix product serves every subject
+        rows, columns, _ = triangle(shapes.shape[2])
+        variance = packed(covariance) @ (shapes[0][:, rows] * shapes[0][:, columns] * (1 + (rows != columns))).T
+    else:
+        variance = np.einsum("...k,...k->...", shapes @ covariance, shapes)
+    return np.maximum(variance, 0, out=variance)

@@ -98,6 +98,10 @@ class Basis:
         nodes, weights = self.quadrature
         return self.gram(self.rows(nodes, derivative), weights)
 
+    def shapes(self, coefficients: Floats, times: Floats, derivative: int = 0) -> Floats:
+        """Functions (basis function, k) at times (subject or 1, time), as (subject or 1, time, k)."""
+        return self.evaluate(coefficients, times.ravel(), derivative).reshape(*times.shape, coefficients.shape[1])
+
     def gram(self, rows: tuple[Ints, Floats], weights: Floats) -> Floats:
         """The weighted sum of the rows' outer products."""
         first, values = rows

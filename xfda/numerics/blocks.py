@@ -33,6 +33,11 @@ class Points:
         order = np.lexsort((points.value, points.time, points.owner))
         return cls(points.offsets, points.time[order], points.value[order])
 
+    @classmethod
+    def blank(cls, time: Floats) -> Points:
+        """One subject with zeros at these times, who stands for all that share them."""
+        return cls(np.array([0, time.size]), time, np.zeros(time.size))
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

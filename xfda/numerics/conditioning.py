@@ -37,18 +37,16 @@ def products(starts: Ints, stops: Ints, left: Floats, right: Floats) -> Floats:
     return _products(starts, stops, np.ascontiguousarray(left), np.ascontiguousarray(right))
 
 
-def condition(
-    offsets: Ints, rows: tuple[Ints, Floats], value: Floats, mean: Floats, root: Floats, noise: Floats, gain: bool
-) -> Conditioned:
-    """Solve for curves with coefficients `mean` + `root` x, measured with variances `noise`."""
-    design, residual = _whiten(*rows, read_only(value), read_only(mean), read_only(root), noise)
-    return Conditioned(offsets, design, *_solve(offsets, design, residual, gain))
+def whitened(
+    rows: tuple[Ints, Floats], value: Floats, mean: Floats, root: Floats, noise: Floats
+) -> tuple[Floats, Floats]:
+    """Z and r for curves with coefficients `mean` + `root` x, measured with variances `noise`."""
+    return _whiten(*rows, read_only(value), read_only(mean), read_only(root), noise)
 
 
-def condition_on(offsets: Ints, design: Floats, residual: Floats) -> Conditioned:
-    """The same from Z and r themselves."""
+def condition(offsets: Ints, design: Floats, residual: Floats, gain: bool = True) -> Conditioned:
     design = np.ascontiguousarray(design)
-    return Conditioned(offsets, design, *_solve(offsets, design, residual, True))
+    return Conditioned(offsets, design, *_solve(offsets, design, residual, gain))
 
 
 def decorrelated(offsets: Ints, design: Floats, columns: Floats) -> tuple[Ints, Floats]:

@@ -10,8 +10,9 @@ from itertools import pairwise
 import numpy as np
 import scipy.linalg
 
-from xfda.numerics.arrays import Floats, square_root
+from xfda.numerics.arrays import Floats, square_root, stacked
 from xfda.numerics.blocks import Block
+from xfda.numerics.conditioning import condition, products
 from xfda.numerics.process import Process
 
 
@@ -71,10 +72,12 @@ class Joint:
         shared = all(c.complete for c in block.curves)
         size = len(self.covariance)
         pieces = block.pieces(2_000_000) if shared else block.pieces(50_000, overhead=size * size // 20 + 1)
-        return np.concatenate([function(piece) for piece in pieces])
+        return stacked(map(function, pieces), len(block))
 
     def posterior(self, block: Block, spread: bool = True) -> tuple[Floats, Floats]:
         """Mean (subject, k) and, with `spread`, covariance (subject or 1, k, k) of x given the measurements."""
+        if self.coupling.size and self._is_sparse(block):
+            return self._at_once(block, spread)
         evidence = [process.evidence(curves) for process, curves in zip(self.processes, block.curves, strict=False)]
         latent, size = np.hstack([g for g, _ in evidence]), len(self.covariance)
         information = np.zeros((max(len(w) for _, w in evidence) if len(block) else 0, size, size))
@@ -91,6 +94,34 @@ class Joint:
         if not spread:
             return mean, information[:0]
         return mean, self.covariance - self.covariance @ np.linalg.solve(system, information) @ self.covariance
+
+    def _is_sparse(self, block: Block) -> bool:
+        curves = block.curves[: len(self.processes)]
+        few = sum(int(c.counts.sum()) for c in curves) < len(block) * len(self.covariance)
+        return few and not all(c.complete for c in curves)
+
+    def _at_once(self, block: Block, spread: bool) -> tuple[Floats, Floats]:
+        """`posterior` by one solve over all of a subject's measurements, where they are fewer than the coordinates."""
+        points = [curves.points for curves in block.curves[: len(self.processes)]]
+        offsets = np.sum([p.offsets for p in points], axis=0)
+        design, residual, free = np.empty((offsets[-1], len(self._root))), np.empty(offsets[-1]), offsets[:-1]
+        for process, p, part in zip(self.processes, points, self.parts, strict=True):
+            places = np.arange(p.time.size) + np.repeat(free - p.offsets[:-1], p.counts)
+            design[places], residual[places] = process.whitened(p, self._root[part])
+            free = free + p.counts
+        solved = condition(offsets, design, residual, spread)
+        mean = solved.latent @ self._root.T
+        if not spread:
+            return mean, np.zeros((0, *self.covariance.shape))
+        known = products(offsets[:-1], offsets[1:], design @ self._root.T, solved.gain @ self._root.T)
+        return mean, np.subtract(self.covariance, known, out=known)
+
+    @cached_property
+    def _root(self) -> Floats:
+        """Of `covariance`. Scalars take the first columns, so that their tiny noise costs the others no precision."""
+        sizes = [process.size for process in self.processes]
+        order = np.argsort(np.repeat(sizes, sizes), kind="stable")
+        return np.linalg.cholesky(self.covariance[np.ix_(order, order)])[np.argsort(order)]
 
     def honest(self, covariance: Floats) -> Floats:
         """A posterior covariance widened by the error of having estimated the processes."""

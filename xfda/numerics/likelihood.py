@@ -16,7 +16,7 @@ from xfda.numerics.arrays import Additive, Bools, Floats, Ints, packed, triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block
 from xfda.numerics.compiled import kernel, read_only
-from xfda.numerics.conditioning import condition, products
+from xfda.numerics.conditioning import condition, products, whitened
 
 PIECE = 6000  # measurements solved at a time, so that their matrices stay in cache
 
@@ -82,7 +82,7 @@ def _piece_sums(piece: Block, frame: Frame, mean: Floats, root: Floats, log_nois
     offsets, counts, nodes = points.offsets, points.counts, len(frame.nodes)
     ticks, log_variance = _noise_levels(read_only(points.time), read_only(frame.nodes), read_only(log_noise))
     value = (points.value - frame.centre) / frame.scale
-    solved = condition(offsets, frame.basis.rows(points.time), value, mean, root, np.exp(log_variance), gain=True)
+    solved = condition(offsets, *whitened(frame.basis.rows(points.time), value, mean, root, np.exp(log_variance)))
     design, gain, latent = solved.design, solved.gain, solved.latent
     noise = _noise_sums(offsets, read_only(weights), informs, ticks, nodes, gain, solved.residual, solved.precision)
     information = packed(products(offsets[:-1][informs], offsets[1:][informs], design, gain))

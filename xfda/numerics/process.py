@@ -10,7 +10,7 @@ import numpy as np
 from xfda.numerics.arrays import Floats, eigen, signs
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Curves, Grid, Points
-from xfda.numerics.conditioning import Conditioned, condition
+from xfda.numerics.conditioning import Conditioned, condition, whitened
 
 _PIECE = 50_000  # measurements solved at a time
 
@@ -93,9 +93,13 @@ class Process:
     def noise_at(self, time: Floats) -> Floats:
         return np.exp(np.interp(time, self.noise_nodes, np.log(np.maximum(self.noise, 1e-200))))
 
+    def whitened(self, points: Points, mixing: Floats | None = None) -> tuple[Floats, Floats]:
+        """Design and residuals in units of the noise; with `mixing`, for u where x = `mixing` u."""
+        root = self.root if mixing is None else self.root @ mixing
+        return whitened(self.basis.rows(points.time), points.value, self.mean, root, self.noise_at(points.time))
+
     def condition(self, points: Points, gain: bool = True) -> Conditioned:
-        rows = self.basis.rows(points.time)
-        return condition(points.offsets, rows, points.value, self.mean, self.root, self.noise_at(points.time), gain)
+        return condition(points.offsets, *self.whitened(points), gain)
 
     def latent(self, curves: Curves, count: int | None = None) -> Floats:
         """E[x | measurements] for each subject, in the first `count` coordinates."""
@@ -124,7 +128,7 @@ class Process:
         key = time.tobytes()
         found = self._grids.get(key)
         if found is None:
-            solved = self.condition(Points(np.array([0, time.size]), time, np.zeros(time.size)))
+            solved = self.condition(Points.blank(time))
             found = solved.gain / np.sqrt(self.noise_at(time))[:, None], -solved.latent[0], solved.information()
             self._grids.clear()
             self._grids[key] = found

@@ -6,15 +6,18 @@ by fold, so cross-validation over subjects needs no further pass.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from xfda.numerics.arrays import Additive, Floats, square_root
 from xfda.numerics.basis import Basis
-from xfda.numerics.blocks import Block, Blocks, Points
+from xfda.numerics.blocks import Block, Blocks, Curves, Grid, Points
 from xfda.numerics.priors import inverse_root
 from xfda.numerics.process import Process
 from xfda.numerics.smoothing import PENALTIES, path, roughness
@@ -113,11 +116,18 @@ def choose_count(data: Blocks, process: Process, subjects: int, criterion: str) 
 
 
 def _deviances(block: Block, process: Process, most: int) -> Floats:
-    deviances = np.zeros(most)
-    for piece in block.pieces(_PIECE):
-        for count in range(most):
-            solved = process.leading(count + 1).condition(piece.curves[0].points, gain=False)
-            deviances[count] += piece.weights @ solved.deviance
+    """With 1 to `most` components, up to a constant. One Cholesky factor holds those of all its leading blocks."""
+    deviances, leading = np.zeros(most), process.leading(most)
+    for piece in _pieces(block):
+        entries = _Entries.of(piece.curves[0], process.basis, process.mean)
+        scale = 1 / np.sqrt(process.noise_at(entries.time))[:, None]
+        design = process.basis.evaluate(leading.root, entries.time) * scale
+        grams = entries.seen @ (design[:, :, None] * design[:, None]).reshape(-1, most * most)
+        factors = np.linalg.cholesky(np.eye(most) + grams.reshape(-1, most, most))
+        explained = entries.residuals @ (design * scale)
+        for k in range(most):  # forward substitution, for all subjects at once
+            explained[:, k] = (explained[:, k] - (factors[:, k, :k] * explained[:, :k]).sum(axis=1)) / factors[:, k, k]
+        deviances += np.cumsum(piece.weights @ (2 * np.log(np.einsum("nkk->nk", factors)) - explained**2))
     return deviances
 
 
@@ -156,9 +166,34 @@ def _band_products(basis: Basis, root: Floats) -> Floats:
     return (products + products.swapaxes(1, 2) * (distance > 0)[:, None, None]).reshape(len(row), -1)
 
 
+@dataclass(frozen=True)
+class _Entries:
+    """Curves as (subject, entry) matrices. An entry is a time of a shared grid, or else one measurement."""
+
+    time: Floats
+    seen: Any  # 1 where the subject was measured
+    residuals: Any
+
+    @classmethod
+    def of(cls, curves: Curves, basis: Basis, mean: Floats) -> _Entries:
+        residuals = curves.value - basis.evaluate(mean, curves.time)
+        if isinstance(curves, Grid):
+            seen = ~np.isnan(residuals)
+            return cls(curves.time, seen.astype(float), np.where(seen, residuals, 0))
+        layout, shape = (np.arange(residuals.size), curves.offsets), (len(curves), residuals.size)
+        return cls(curves.time, *(csr_array((v, *layout), shape=shape) for v in (np.ones(residuals.size), residuals)))
+
+
+def _pieces(block: Block) -> Iterator[Block]:
+    """All in one layout. On a grid a measurement takes little room, but a subject still has its sums."""
+    if all(isinstance(curves, Grid) for curves in block.curves):
+        return block.pieces(20 * _PIECE, overhead=100)
+    return (replace(piece, curves=tuple(c.points for c in piece.curves)) for piece in block.pieces(_PIECE))
+
+
 def _by_fold(block: Block, terms: partial[tuple[float, Floats, Floats]]) -> Normal:
     folds = (block.keys * FOLDS).astype(int)
-    parts = [[terms(piece) for piece in block.take(np.flatnonzero(folds == f)).pieces(_PIECE)] for f in range(FOLDS)]
+    parts = [[terms(piece) for piece in _pieces(block.take(np.flatnonzero(folds == f)))] for f in range(FOLDS)]
     return Normal(*(np.array([reduce(add, (p[field] for p in part)) for part in parts]) for field in range(3)))
 
 
@@ -167,13 +202,10 @@ def _mean_sums(block: Block, basis: Basis, centre: float) -> Normal:
 
 
 def _mean_terms(block: Block, basis: Basis, centre: float) -> tuple[float, Floats, Floats]:
-    points = block.curves[0].points
-    design, weights = basis(points.time), (block.weights / np.maximum(points.counts, 1))[points.owner]
-    return float(weights.sum()), design.T @ (design * weights[:, None]), (weights * (points.value - centre)) @ design
-
-
-def _residuals(points: Points, mean: Mean) -> Points:
-    return replace(points, value=points.value - mean.basis.evaluate(mean.coefficients, points.time))
+    entries = _Entries.of(block.curves[0], basis, centre * basis.constant)
+    shares = block.weights / np.maximum(block.curves[0].counts, 1)
+    design, weights = basis(entries.time), shares @ entries.seen
+    return float(weights.sum()), design.T @ (design * weights[:, None]), (shares @ entries.residuals) @ design
 
 
 def _surface_sums(block: Block, means: tuple[Mean, ...], same_time: bool) -> Normal:
@@ -182,21 +214,26 @@ def _surface_sums(block: Block, means: tuple[Mean, ...], same_time: bool) -> Nor
 
 def _surface_terms(block: Block, means: tuple[Mean, ...], same_time: bool) -> tuple[float, Floats, Floats]:
     """All products within each subject, which factorise, less those that are left out."""
-    points = [_residuals(curves.points, mean) for curves, mean in zip(block.curves, means, strict=True)]
-    bands = [_bands(mean.basis, p.time) for p, mean in zip(points, means, strict=True)]
-    moments: list[Floats] = [mean.basis(p.time) * p.value[:, None] for p, mean in zip(points, means, strict=True)]
-    x, y = points[0], points[-1]
+    entries = [_Entries.of(curves, m.basis, m.coefficients) for curves, m in zip(block.curves, means, strict=True)]
+    x, y = entries[0], entries[-1]
     here = there = np.arange(0 if same_time else x.time.size)
-    if len(points) == 2 and not same_time:
-        here, there = x.ties(y)
-    pairs = x.counts * y.counts - np.bincount(x.owner[here], minlength=len(block))
-    weights = (np.where(pairs > 0, block.weights, 0) / np.maximum(pairs, 1))[:, None]
+    if len(means) == 2 and not same_time:
+        one, other = (c if isinstance(c, Points) else Points.blank(c.time) for c in block.curves)
+        here, there = one.ties(other)
+    tied = x.seen[:, here] * y.seen[:, there]
+    pairs = block.curves[0].counts * block.curves[-1].counts - tied.sum(axis=1)
+    weights = np.where(pairs > 0, block.weights, 0) / np.maximum(pairs, 1)
 
-    def products(terms: list[Floats]) -> Floats:
-        left_out = (terms[0][here] * weights[x.owner[here]]).T @ terms[-1][there]
-        return (x.totals(terms[0]) * weights).T @ y.totals(terms[-1]) - left_out
+    def products(values: list[Any], shapes: list[Floats], tied: Any) -> Floats:
+        totals = [value @ shape for value, shape in zip(values, shapes, strict=True)]
+        used = np.flatnonzero(left_out := weights @ tied)
+        apart = (shapes[0][here[used]] * left_out[used, None]).T @ shapes[-1][there[used]]
+        return np.asarray((totals[0] * weights[:, None]).T @ totals[-1] - apart)
 
-    return float(pairs @ weights[:, 0]), products(bands), products(moments)
+    bands = [_bands(mean.basis, e.time) for e, mean in zip(entries, means, strict=True)]
+    rows = [mean.basis(e.time) for e, mean in zip(entries, means, strict=True)]
+    moment = products([e.residuals for e in entries], rows, x.residuals[:, here] * y.residuals[:, there])
+    return float(pairs @ weights), products([e.seen for e in entries], bands, tied), moment
 
 
 @dataclass(frozen=True)
@@ -208,13 +245,12 @@ class _Diagonal(Additive):
 
 def _diagonal_sums(block: Block, mean: Mean, covariance: Floats) -> _Diagonal:
     def terms(piece: Block) -> _Diagonal:
-        points = _residuals(piece.curves[0].points, mean)
-        design, weights = mean.basis(points.time), piece.weights[points.owner]
-        rows = np.array(
-            [weights, weights * points.value**2, weights * np.einsum("jk,jk->j", design @ covariance, design)]
-        )
-        middle = np.abs(points.time - np.mean(mean.basis.domain)) <= mean.basis.span * (0.25 + 1e-7)
-        scores = points.totals(design * points.value[:, None]) * (piece.weights / np.maximum(points.counts, 1))[:, None]
+        entries = _Entries.of(piece.curves[0], mean.basis, mean.coefficients)
+        design, weights = mean.basis(entries.time), piece.weights @ entries.seen
+        fitted = weights * np.einsum("jk,jk->j", design @ covariance, design)
+        rows = np.array([weights, piece.weights @ entries.residuals**2, fitted])
+        middle = np.abs(entries.time - np.mean(mean.basis.domain)) <= mean.basis.span * (0.25 + 1e-7)
+        scores = entries.residuals @ design * (piece.weights / np.maximum(piece.curves[0].counts, 1))[:, None]
         return _Diagonal(rows @ middle, rows.sum(axis=1), scores.T @ scores)
 
-    return reduce(add, map(terms, block.pieces(_PIECE)))
+    return reduce(add, map(terms, _pieces(block)))

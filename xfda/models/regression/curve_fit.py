@@ -101,7 +101,7 @@ class CurveFLM(FLM):
         """
         self._require_inference()
         parts = [*self._estimate.spreads, "residual"]
-        found = self._curves(new, at, partial(curve_prediction.variances, seen=False), False, part=np.array(parts))
+        found = self._curves(new, at, _variance_parts, False, part=np.array(parts))
         return xr.Dataset(
             {
                 p: found.sel(part=p, drop=True).assign_attrs(self._response.attrs(p + " variance of {}", 2))
@@ -206,10 +206,11 @@ class CurveFLM(FLM):
             if seen
             else None
         )
-        size = estimate.surface.basis.size
-        width = max(spread.shape[2] for spread in estimate.spreads.values()) if more else 0
-        plain = not (more or seen or targets.columns or self._design.size > self._design.fixed)
-        overhead = targets.size * (1 if plain else width + 4 * size + estimate.errors.root.shape[1]) + width * size
+        size, timed = estimate.surface.basis.size, self._design.size > self._design.fixed
+        width = max(spread.shape[2] for spread in estimate.spreads.values()) if more and timed else 0
+        personal = targets.columns or timed or (seen and more)  # whether each subject has its own shapes
+        overhead = targets.size * (width + 4 * size + estimate.errors.root.shape[1] if personal else 2) + width * size
+        overhead += 2 * size**2 * bool(more or seen) + self._design.fixed**2 * bool(more)
         kernel = partial(_at_targets, function, estimate, self._design, targets.shared)
         rows = self._rows(panel, kernel, (targets.size, *map(len, more.values())), overhead, response, targets.columns)
         return targets.label(panel, rows, self._response.name, self._response.attrs("{}"), **more)
@@ -229,9 +230,13 @@ def _expected(seen: bool, estimate: CurveEstimate, design: Design, features: Fea
     )
 
 
+def _variance_parts(estimate: CurveEstimate, design: Design, features: Features, times: Floats) -> Floats:
+    return np.stack(np.broadcast_arrays(*curve_prediction.variances(estimate, design, features, times, False)), axis=-1)
+
+
 def _interval(
     seen: bool, critical: float, noise: bool, estimate: CurveEstimate, design: Design, features: Features, times: Floats
 ) -> Floats:
-    variance = curve_prediction.variances(estimate, design, features, times, seen).sum(axis=-1)
-    variance += estimate.errors.process.noise_at(times) if noise else 0
+    errors = estimate.errors.process.noise_at(times) if noise else np.zeros(times.shape)
+    variance = sum(curve_prediction.variances(estimate, design, features, times, seen), errors)
     return with_bounds(_expected(seen, estimate, design, features, times), critical * np.sqrt(variance))

@@ -23,7 +23,7 @@ from xfda.models.regression.inputs import offset_reading
 from xfda.models.regression.setup import Specification, reporting_map
 from xfda.models.result import Result
 from xfda.models.units import described
-from xfda.numerics.arrays import Floats
+from xfda.numerics.arrays import Floats, stacked
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block
 from xfda.numerics.regression.design import CurvePart, Design, Features, ScalarPart
@@ -272,8 +272,13 @@ def _each_subject(
     usable = np.all([block.curves[v].counts > 0 for v in scalars], axis=0)
     if curves:
         usable &= np.any([block.curves[v].counts > 0 for v in curves], axis=0)
+
+    def found(block: Block) -> Floats:
+        return stacked(map(function, design.pieces(restrict(block, domains), overhead)), len(block))
+
+    if usable.all() and len(block):
+        return found(block)
     rows = np.full((len(block), *shape), np.nan)
     if usable.any():
-        block = restrict(block if usable.all() else block.take(np.flatnonzero(usable)), domains)
-        rows[usable] = np.concatenate([function(features) for features in design.pieces(block, overhead)])
+        rows[usable] = found(block.take(np.flatnonzero(usable)))
     return rows

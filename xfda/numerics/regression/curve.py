@@ -12,7 +12,7 @@ import numpy as np
 from xfda.numerics.arrays import Floats, packed, square_root, triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Curves, Grid, Points
-from xfda.numerics.conditioning import Conditioned, condition_on, decorrelated, products
+from xfda.numerics.conditioning import Conditioned, condition, decorrelated, products
 from xfda.numerics.process import Process
 from xfda.numerics.regression.design import Design, Features
 from xfda.numerics.regression.solver import Normal
@@ -58,10 +58,10 @@ class Errors:
 
     def own_root(self, surface: Surface, features: Features) -> Floats | None:
         """(subject, basis function, k): the response's uncertainty that comes from the predictors'."""
-        if features.spread is None:
-            return None
         slopes = surface.coefficients[: features.mean.shape[1]]
-        covariance = slopes.T @ features.spread @ slopes
+        covariance = features.covariance_of(slopes)
+        if covariance is None:
+            return None
         jitter = 1e-9 * np.einsum("nkk->n", covariance).clip(0) + 1e-13 * np.square(slopes).sum() + 1e-200
         return np.linalg.cholesky(covariance + jitter[:, None, None] * np.eye(slopes.shape[1]))
 
@@ -74,11 +74,13 @@ class Errors:
         own = np.einsum("ja,jak->jk", values, own_root[owner[:, None], first[:, None] + np.arange(values.shape[1])])
         return np.hstack([common, own])
 
-    def condition(self, surface: Surface, own_root: Floats | None, residuals: Points) -> tuple[Conditioned, Floats]:
+    def condition(
+        self, surface: Surface, own_root: Floats | None, residuals: Points, gain: bool = True
+    ) -> tuple[Conditioned, Floats]:
         """The solve for these residuals, and each one's noise standard deviation."""
         noise = np.sqrt(self.process.noise_at(residuals.time))
         shapes = self.shapes(surface, own_root, residuals.owner, residuals.time)
-        return condition_on(residuals.offsets, shapes / noise[:, None], residuals.value / noise), noise
+        return condition(residuals.offsets, shapes / noise[:, None], residuals.value / noise, gain), noise
 
     def widened(self, covariance: Floats, basis: Basis) -> Errors:
         """With a covariance of coefficients in `basis` added for every subject."""
@@ -126,9 +128,7 @@ def _piece_sums(features: Features, design: Design, surface: Surface, errors: Er
     curves, weights = block.curves[-1], block.weights
     weighted, own_root = mean * weights[:, None], errors.own_root(surface, features)
     shared = curves.complete and own_root is None and design.fixed == design.size
-    points = (
-        Points(np.array([0, curves.time.size]), curves.time, np.zeros(curves.time.size)) if shared else curves.points
-    )
+    points = Points.blank(curves.time) if shared else curves.points
     offset = surface.offset_basis.evaluate(surface.offset, points.time)
     rows, noise = surface.basis.evaluate(functions, points.time), np.sqrt(errors.process.noise_at(points.time))[:, None]
     timed = (design.timed(features, points.owner, points.time)[:, :, None] * rows[:, None]).reshape(

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from xfda.numerics import dense, estimator
-from xfda.numerics.arrays import Floats, square_root
+from xfda.numerics.arrays import Floats, square_root, triangle
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Blocks, join
 from xfda.numerics.priors import Space
@@ -40,6 +40,18 @@ class CurveEstimate:
     explained: Floats  # variance of the fitted curves, at `explained_times`
     explained_times: Floats
     converged: bool
+
+    @cached_property
+    def paired_spreads(self) -> list[Floats]:
+        """For each spread, the map from a subject's packed products of features to its curve's packed covariance."""
+        features, size = self.surface.coefficients.shape
+        (f, g, _), (a, b, _) = triangle(features), triangle(size)
+        maps = []
+        for spread in self.spreads.values():
+            flat = spread.reshape(features * size, -1)
+            covariance = (flat @ flat.T).reshape(features, size, features, size)[f, :, g]
+            maps.append((covariance[:, a, b] + covariance[:, b, a]) / (1 + (f == g))[:, None])
+        return maps
 
 
 def response_basis(response: Process, features: int, subjects: int) -> Basis:
@@ -122,10 +134,9 @@ def residual_errors(
         second = sum((f.mean * f.block.weights[:, None]).T @ f.mean for f in pieces) / weight
         fitted = np.tensordot(square_root(second).T, spread[: design.fixed], 1)
         errors = errors.widened(np.einsum("fak,fbk->ab", fitted, fitted, optimize=True), surface.basis)
-    personal = [np.tensordot(f.block.weights, f.spread, 1) for f in pieces if f.spread is not None]
-    if personal:
-        slopes = surface.coefficients[: design.fixed]
-        errors = errors.narrowed(slopes.T @ sum(personal) @ slopes / weight, surface.basis)
+    own = ((f.block.weights, f.covariance_of(surface.coefficients[: design.fixed])) for f in pieces)
+    if personal := [np.tensordot(weights, covariance, 1) for weights, covariance in own if covariance is not None]:
+        errors = errors.narrowed(np.sum(personal, axis=0) / weight, surface.basis)
     return errors
 
 

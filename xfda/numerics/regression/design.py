@@ -14,7 +14,7 @@ from math import prod
 
 import numpy as np
 
-from xfda.numerics.arrays import Floats
+from xfda.numerics.arrays import Floats, combine
 from xfda.numerics.basis import Basis
 from xfda.numerics.blocks import Block, Curves
 from xfda.numerics.joint import Joint
@@ -110,8 +110,22 @@ class Features:
     block: Block
     latent: Floats
     mean: Floats  # (subject, feature), for the terms that are not timed
-    spread: Floats | None  # their covariance given the measurements, (subject, feature, feature); None for zero
-    latent_spread: Floats | None
+    latent_spread: Floats | None = None  # covariance given the measurements, (subject, k, k); None for zero
+    slopes: Floats | None = None  # with it, the features' derivatives in `latent`, (subject or 1, feature, k)
+
+    def covariance_with(self, weights: Floats) -> Floats | None:
+        """Each subject's covariance of the features with their weighted sum, (subject, feature)."""
+        if self.latent_spread is None or self.slopes is None:
+            return None
+        along = np.broadcast_to(weights @ self.slopes, self.latent.shape)
+        return combine(self.slopes, combine(self.latent_spread, along))
+
+    def covariance_of(self, weights: Floats) -> Floats | None:
+        """Each subject's covariance of several weighted sums (feature, sum), as (subject, sum, sum)."""
+        if self.latent_spread is None or self.slopes is None:
+            return None
+        along = weights.T @ self.slopes
+        return along @ self.latent_spread @ np.ascontiguousarray(along.swapaxes(1, 2))
 
 
 @dataclass(frozen=True)
@@ -158,7 +172,7 @@ class Design:
         """Features of a few subjects at a time. `overhead` is the caller's own storage for each, in numbers."""
         uncertain = self.fixed <= MOST_UNCERTAIN and (self.sparse or self._thin(block).any())
         latent = sum(process.size for process in self.joint.processes)
-        overhead += (self.fixed + latent) ** 2 if uncertain or self.joint.coupling.size else self.size
+        overhead += (self.fixed + 2 * latent) * latent if uncertain or self.joint.coupling.size else self.size
         for piece in block.pieces(2_000_000, overhead=overhead + 1):
             yield self._features(piece, bool(uncertain))
 
@@ -185,9 +199,8 @@ class Design:
             if not term.timed:
                 mean[:, rows] = self._term_mean(term, block, latent, covariance)
         if covariance is None or not uncertain:
-            return Features(block, latent, mean, None, None)
-        slopes = self.slopes(block, latent)
-        return Features(block, latent, mean, slopes @ covariance @ slopes.swapaxes(1, 2), covariance)
+            return Features(block, latent, mean)
+        return Features(block, latent, mean, covariance, self._slopes(block, latent))
 
     def _part_mean(self, part: Part, block: Block, latent: Floats) -> Floats:
         if isinstance(part, ScalarPart):
@@ -203,8 +216,7 @@ class Design:
             factors[-2:] = [_outer(factors[-2:]) + between.reshape(len(block), -1)]
         return _outer(factors) if factors else np.ones((len(block), 1))
 
-    def slopes(self, block: Block, latent: Floats) -> Floats:
-        """Derivatives of the features in the latent vector, (subject or 1, feature, latent)."""
+    def _slopes(self, block: Block, latent: Floats) -> Floats:
         terms = [
             (term, rows) for term, rows in zip(self.terms, self.rows, strict=True) if term.curves and not term.timed
         ]

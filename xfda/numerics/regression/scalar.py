@@ -38,7 +38,7 @@ class Point:
     def predictor(self, features: Features, offset: Floats | float) -> tuple[Floats, Floats | None]:
         """Its mean, and its covariance with the features (None if they are certain)."""
         mean = self.origin + self.unit * (features.mean @ self.coefficients) + offset
-        return mean, None if features.spread is None else self.unit * (features.spread @ self.coefficients)
+        return mean, features.covariance_with(self.unit * self.coefficients)
 
     def variance(self, covariance: Floats | None) -> Floats | None:
         return None if covariance is None else np.maximum(self.unit * (covariance @ self.coefficients), 0)
