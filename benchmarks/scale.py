@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 import time
@@ -10,12 +11,13 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import simulations as sim
 import xarray as xr
 from distributed import Client, get_task_stream
-from harness import main, row
+from harness import main, row, seconds
 
 WAVES = sim.PROCESSES["waves"]
 
@@ -90,7 +92,7 @@ def sparse():
     row("subjects", "workers", "seconds", "passes", "covariance error", "client, MB", "worker, MB", header=True)
     with files(write_sparse, 125_000, 80) as paths:
         for workers, counts in (1, [80]), (2, [8, 80]):
-            with cluster(workers):
+            with cluster(workers) as client:
                 opened(paths[:4]).fda.fpca("y")
                 for count in counts:
                     ds = opened(paths[:count])
@@ -98,12 +100,13 @@ def sparse():
                         pc, *figures = measured(lambda ds=ds: ds.fda.fpca("y"))
                     error = sim.squared_error(pc.covariance(sim.GRID), WAVES.covariance)
                     row(f"{ds.sizes['subject']:,}", workers, figures[0], pc.choices["y"]["passes"], error, *figures[1:])
+                logs = client.run(lambda dask_worker: list(dask_worker.transfer_outgoing_log))
         busy = sum(
             s["stop"] - s["start"] for task in stream.data for s in task["startstops"] if s["action"] == "compute"
         )
         print(f"\nThe last fit: {len(stream.data)} tasks, {busy:.1f} s of work, {figures[0] - busy / 2:.1f} s besides.")
-        sums = [task["nbytes"] for task in stream.data if "add" in str(task["key"])]
-        print(f"Each task reads {paths[0].stat().st_size / 1e6:.0f} MB and passes on {np.median(sums) / 1e6:.2f} MB.")
+        sent = np.median([entry["compressed"] / len(entry["keys"]) for log in logs.values() for entry in log])
+        print(f"Each block is read from {paths[0].stat().st_size / 1e6:.0f} MB and passes on {sent / 1e6:.2f} MB.")
 
 
 def memory():
@@ -131,5 +134,17 @@ def memory():
             row(name, elapsed, f"{elapsed / floor:.1f}", *peaks)
 
 
+def allocator():
+    """Dask's workers return freed memory to the system at once, unless told otherwise."""
+    row("`MALLOC_TRIM_THRESHOLD_`", "sparse `fpca`, s", "`flm`, curve response, s", header=True)
+    ds = sim.curve_response(100_000, points=(4, 8))[0].chunk(subject=25_000)
+    for threshold in 65536, None:
+        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
+        with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": threshold}), cluster(2):
+            kept = ds.persist()
+            calls = partial(kept.fda.fpca, "y"), partial(kept.fda.flm, "y ~ x1 + age")
+            row(threshold, *(seconds(call, 20, 4) for call in calls))
+
+
 if __name__ == "__main__":
-    main(__doc__, {f.__name__: f for f in (sparse, memory)})
+    main(__doc__, {f.__name__: f for f in (sparse, memory, allocator)})

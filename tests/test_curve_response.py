@@ -150,6 +150,15 @@ def test_predict_never_reads_the_response_and_forecast_does(points):
     )
 
 
+def test_estimation_variance_is_the_quadratic_form_in_the_coefficients_error():
+    ds = sim.curve_response(100, points=20)[0]
+    fit, new = ds.fda.flm("y ~ age"), ds.isel(subject=slice(40)).assign(age=("subject", np.arange(40.0) - 20))
+    variance = fit.prediction_variance(new).estimation.values
+    assert_close(variance[20], fit.se["Intercept"] ** 2)
+    assert_close(np.diff(variance, 2, axis=0).mean(axis=0) / 2, fit.se["age"] ** 2)
+    assert_close(fit.prediction_variance(new.isel(subject=[3])).estimation[0], variance[3])
+
+
 def test_subjects_without_a_scalar_or_a_response_are_left_out_and_counted():
     ds = sim.curve_response(100, points=(4, 8))[0]
     holed = ds.assign(

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.interpolate
+import scipy.linalg
 import scipy.stats
 from helpers import assert_close
 from hypothesis import given
@@ -11,8 +12,10 @@ from hypothesis import strategies as st
 from xfda.numerics import bands, likelihood, survey
 from xfda.numerics.arrays import triangle
 from xfda.numerics.basis import Basis
-from xfda.numerics.blocks import Block, Points, join
+from xfda.numerics.blocks import Block, Grid, Points, join
 from xfda.numerics.conditioning import condition, decorrelated, whitened
+from xfda.numerics.joint import Joint
+from xfda.numerics.process import Process
 from xfda.numerics.regression.inference import tail
 from xfda.numerics.resampling import bootstrap_weights
 
@@ -60,6 +63,27 @@ def test_conditioning_matches_dense_algebra_for_short_and_long_subjects(seed):
         assert solved.deviance[i] == pytest.approx(
             np.linalg.slogdet(v)[1] - np.log(noise[own]).sum() + r @ np.linalg.solve(v, r)
         )
+
+
+@given(seeds, st.sampled_from([2, 30]))
+def test_joint_posterior_matches_dense_algebra_with_few_or_many_measurements(seed, usual):
+    rng, basis, ends = np.random.default_rng(seed), Basis.even((0, 1), 5), np.array([0.0, 1.0])
+    roots = rng.standard_normal((2, 5, 5))
+    processes = [Process.from_covariance(basis, r[0], r @ r.T, ends, np.array([0.1, 0.3]), r) for r in roots]
+    processes.append(Process.of_scalar(50.0, 4.0, 100))
+    correlations = {(0, 1): 0.2 * rng.standard_normal((5, 5)), (0, 2): 0.3 * rng.standard_normal((5, 1))}
+    joint = Joint.of(processes, correlations)
+    curves = ragged(rng, [0, 14, *[usual] * 4]), ragged(rng, [0, 1, 0, *[usual] * 3])
+    curves += (Grid(np.array([0.5]), 50 + rng.standard_normal((6, 1))),)
+    mean, covariance = joint.posterior(Block(np.zeros(6), np.ones(6), curves))
+    for i in range(6):
+        own = list(zip(processes, (c.points.take(slice(i, i + 1)) for c in curves), strict=True))
+        z = scipy.linalg.block_diag(*(p.basis(c.time) @ p.root for p, c in own))
+        r = np.concatenate([c.value - p.basis(c.time) @ p.mean for p, c in own])
+        v = z @ joint.covariance @ z.T + np.diag(np.concatenate([p.noise_at(c.time) for p, c in own]))
+        gain = np.linalg.solve(v, z @ joint.covariance).T
+        np.testing.assert_allclose(mean[i], gain @ r, atol=1e-7)
+        np.testing.assert_allclose(covariance[i], joint.covariance - gain @ z @ joint.covariance, atol=1e-7)
 
 
 def test_likelihood_gradient_and_information_match_their_definitions():

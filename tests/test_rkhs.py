@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 import reference
 import simulations as sim
+import xarray as xr
 from helpers import assert_close, cosine, rmse
+from scipy.stats import multivariate_normal
 from simulations import GRID
 
 import xfda
+from xfda.numerics import rkhs
+from xfda.numerics.blocks import Block, Points
 
 PENALTY = 1e-5
 
@@ -93,6 +97,31 @@ def test_frrk_is_equation_15_and_predicts_by_integration(ds):
         y.mean_at(sim.FINE).values + curves.values @ beta / sim.FINE.size,
         1e-3,
     )
+
+
+def test_a_grid_with_holes_gives_what_its_measurements_give_as_ragged_curves():
+    grid = sim.curve_response(80, points=20)[0]
+    time, rng = grid.time.values, np.random.default_rng(0)
+    x, y = (np.where(rng.random((80, 20)) < 0.3, np.nan, grid[name].values) for name in ("x1", "y"))
+    fits = []
+    for times in time, np.tile(time, (80, 1)):
+        ds = xr.merge([sim.curve("x", times, x, "s"), sim.curve("y", times, y)]).fda.set_axes("subject", ["s", "time"])
+        fits.append(ds.fda.flm("y ~ x", method="frrk"))
+    assert fits[0].choices == fits[1].choices
+    assert_close(fits[0].coef_at("x", GRID), fits[1].coef_at("x", GRID))
+
+
+def test_components_are_counted_by_the_marginal_likelihood(ds):
+    process = ds.fda.fpca("x", method="rkhs")._model.joint.processes[0]
+    points = Points.from_padded(ds.s.values, ds.x.values)
+    found = rkhs._deviances(Block(np.zeros(40), np.ones(40), (points,)), process, 3)
+    literal = np.zeros(3)
+    for t, x in reference.subjects_of(ds, "x", "s"):
+        for count in range(3):
+            z = process.basis(t) @ process.root[:, : count + 1]
+            covariance = z @ z.T + process.average_noise * np.eye(len(t))
+            literal[count] -= 2 * multivariate_normal.logpdf(x, process.basis(t) @ process.mean, covariance)
+    assert_close(np.diff(found), np.diff(literal))
 
 
 def test_bic_keeps_no_more_components_than_aic():

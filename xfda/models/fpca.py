@@ -8,17 +8,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xfda.data.names import find, listing, several
 from xfda.data.panel import Panel
 from xfda.data.roles import Data
 from xfda.data.skfda import export_basis, to_fdatabasis
-from xfda.display import Summary, number, shortened
+from xfda.display import Summary, number
 from xfda.engine import Source, serial_blas
 from xfda.errors import DataError
 from xfda.models import curves
+from xfda.models.components import chosen_count, component_table, whole_number
 from xfda.models.covariance import covariance_surface, mean_band, mean_curve, own_times
 from xfda.models.margin import BOUNDS, labelled, numbered, one_or_all
 from xfda.models.model import Model, NewData, Targets, per_subject
@@ -27,9 +27,6 @@ from xfda.models.study import Center, Domain, Method, Options, Study, Weights
 from xfda.models.units import described
 from xfda.numerics import bands
 from xfda.numerics.components import Components, principal
-from xfda.numerics.process import components_for
-
-DEFAULT_SHARE = 0.99
 
 
 @serial_blas()
@@ -89,27 +86,6 @@ def fpca(
     listed = variables is not None and not isinstance(variables, str)
     result = FPCA(model, components.leading(count), n_components is not None, listed, None)
     return replace(result, _scores=frozen(result._score(panel, study.raw)))
-
-
-def whole_number(n_components: int | float | None) -> int:
-    """The number of components asked for; 0 for a share or for none."""
-    if n_components is None or (isinstance(n_components, float) and 0 < n_components < 1):
-        return 0
-    if isinstance(n_components, bool) or not isinstance(n_components, int | np.integer) or n_components < 1:
-        raise ValueError(
-            f"n_components must be a whole number from 1, or a share between 0 and 1, not {n_components!r}."
-        )
-    return int(n_components)
-
-
-def chosen_count(n_components: int | float | None, variances: Any, total: float, names: Sequence[str]) -> int:
-    count = whole_number(n_components)
-    if count > len(variances):
-        raise DataError(
-            f"n_components={count} is more than the {len(variances)} that the fit of {listing(names)} has: its basis, "
-            "or the positive part of its covariance, goes no further. Ask for fewer."
-        )
-    return count or components_for(variances, (n_components or DEFAULT_SHARE) * total)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -347,14 +323,7 @@ class FPCA(Result):
 
     def summary(self) -> Summary:
         shares = self.explained_variance_ratio.values
-        columns = {
-            "eigenvalue": self._components.values,
-            "share": shares.round(4),
-            "cumulative": shares.cumsum().round(4),
-        }
-        table, notes = shortened(
-            pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8
-        )
+        table, notes = component_table("eigenvalue", self._components.values, shares)
         facts = self._model.facts()
         for margin, process in zip(self._model.margins, self._model.joint.processes, strict=True):
             low, high = process.noise.min(), process.noise.max()

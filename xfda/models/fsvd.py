@@ -7,16 +7,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from xfda.data.panel import Panel
 from xfda.data.roles import Data
-from xfda.display import Summary, number, shortened
+from xfda.display import Summary, number
 from xfda.engine import Source, serial_blas
 from xfda.errors import DataError
+from xfda.models.components import chosen_count, component_table, whole_number
 from xfda.models.covariance import joint_surface, paired, rkhs_surface
-from xfda.models.fpca import chosen_count, whole_number
 from xfda.models.margin import labelled, numbered
 from xfda.models.model import Model, NewData, per_subject
 from xfda.models.result import Result, frozen, stored_scores
@@ -142,14 +141,7 @@ class FSVD(Result):
 
     def summary(self) -> Summary:
         shares = self.explained_covariance_ratio.values
-        columns = {
-            "singular value": self._components.values,
-            "share": shares.round(4),
-            "cumulative": shares.cumsum().round(4),
-        }
-        table, notes = shortened(
-            pd.DataFrame(columns, pd.Index(numbered(len(shares)), name="component")), "components", 8
-        )
+        table, notes = component_table("singular value", self._components.values, shares)
         how = "joint model" if self._penalty is None else f"rkhs (penalty {number(self._penalty)})"
         names = " and ".join(margin.name for margin in self._model.margins)
         return Summary(f"FSVD of {names}", self._model.facts() | {"cross-covariance": how}, [table], notes)

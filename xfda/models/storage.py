@@ -15,7 +15,7 @@ from dataclasses import fields, is_dataclass
 from functools import cache
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 import numpy as np
 import pandas as pd
@@ -26,18 +26,13 @@ from xfda.data.names import unused
 from xfda.errors import DataError
 
 FORMAT = 1
-_RESULTS = "fpca", "fsvd", "regression.curve_fit", "regression.scalar_fit", "sir.result"
+_RESULTS = "FPCA", "FSVD", "CurveFLM", "ScalarFLM", "SIR"
 
 
 @cache
 def _classes() -> dict[str, type]:
     """The result classes, and the dataclasses that their fields' annotations lead to."""
-    from typing import get_args, get_type_hints
-
-    from xfda.models.result import Result
-
-    modules = [import_module(f"xfda.models.{name}") for name in _RESULTS]
-    waiting = [c for module in modules for c in vars(module).values() if isinstance(c, type) and issubclass(c, Result)]
+    waiting = [getattr(import_module("xfda"), name) for name in _RESULTS]
     found: dict[str, type] = {}
     while waiting:
         kind = waiting.pop()

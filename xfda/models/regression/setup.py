@@ -33,6 +33,7 @@ from xfda.numerics.joint import Joint
 from xfda.numerics.process import Process
 from xfda.numerics.regression.design import CurvePart, Design, Part, ScalarPart, Term
 from xfda.numerics.regression.inference import first_collinear
+from xfda.numerics.regression.terms import curve_part
 
 FEWEST_SUBJECTS = 5
 MOST_COUPLED = 8  # curves; beyond this, each is predicted from its own measurements alone
@@ -213,6 +214,22 @@ class Setup:
             return "historical"
         y, z = self.sample.curves[-1].points, self.sample.curves[place].points
         return "measured" if np.unique(y.ties(z)[0]).size >= 0.9 * y.time.size else "concurrent"
+
+    def penalised_part(self, model: Model, kind: str, place: int, process: Process, curves: int) -> CurvePart:
+        """More functions where the system can afford them, and all that the user asked for."""
+        large = self.subjects > 2000
+        if curves == 2:
+            size = 5 if self.curve_response else 8 if large else 6
+        elif kind == "historical":
+            size = 8
+        elif self.study.bases[place] is not None:
+            size = 60
+        elif self.curve_response:
+            size = 20 if large else 14
+        else:
+            size = int(np.clip(170 // self.curves, 12, 40))
+        # Sparse curves' smallest components are artefacts of estimation; dense ones' are real, however small.
+        return curve_part(kind, place, process, size, 2e-3 * (model.margins[place].report.method == "likelihood"))
 
     def check_distinct(self, design: Design, labels: tuple[TermLabel, ...]) -> None:
         """Refuse terms that the others explain."""

@@ -15,7 +15,7 @@ from xfda.data.panel import Panel, Variable
 from xfda.data.roles import Data
 from xfda.engine import serial_blas
 from xfda.errors import DataError
-from xfda.models.fpca import chosen_count, whole_number
+from xfda.models.components import chosen_count, whole_number
 from xfda.models.regression.formula import Atom
 from xfda.models.regression.inputs import MOST_LEVELS, Input, inclusion, inputs_of, is_curve, opened, present
 from xfda.models.regression.setup import is_sparse

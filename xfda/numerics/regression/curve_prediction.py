@@ -18,7 +18,7 @@ def forecast(estimate: CurveEstimate, design: Design, features: Features, times:
     residuals = surface.residuals(design, features, features.block.curves[-1])
     if residuals.complete and own_root is None:
         solved, noise = errors.condition(surface, None, Points.blank(residuals.time))
-        latent = residuals.value @ (solved.gain / noise[:, None])
+        latent: Floats = residuals.value @ (solved.gain / noise[:, None])
     else:
         latent = errors.condition(surface, own_root, residuals.points, gain=False)[0].latent
     curves = surface.on(design, features, times)
