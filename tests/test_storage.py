@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -82,6 +83,31 @@ def test_labels_names_and_times_survive(dense, tmp_path, labels, times):
     back = xfda.load(tmp_path / "a.nc")
     assert list(back.scores.subject.values) == list(pc.scores.subject.values) and back.scores.flag.sum() == 76
     xr.testing.assert_identical(back.mean, pc.mean)
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        xr.date_range("1990", periods=60, calendar="standard", use_cftime=True),
+        np.datetime64("1600-01-01", "s") + np.arange(60) * 86_400,
+        pd.to_timedelta(np.arange(60), "D"),
+        ("time", np.arange(60.0), {"units": "days"}),
+        ("time", np.arange(60.0), {"units": "days since 2000-01-01"}),
+    ],
+    ids=["cftime", "early dates", "durations", "numbers", "undecoded dates"],
+)
+def test_times_keep_their_type_whichever_xarray_wrote_them(dense, tmp_path, times):
+    ds = dense.assign_coords(time=times, lag=("subject", pd.to_timedelta([None, *range(79)], "h").values))
+    pc = ds.fda.set_axes("subject", "time").fda.fpca("y")
+    pc.to_netcdf(tmp_path / "a.nc")
+    with netCDF4.Dataset(tmp_path / "a.nc", "a") as file:  # only newer versions write this hint
+        for variable in file.variables.values():
+            if "dtype" in variable.ncattrs():
+                variable.delncattr("dtype")
+    for back in xfda.load(tmp_path / "a.nc"), xfda.load(pc.to_dataset()):
+        assert back.mean.time.dtype == pc.mean.time.dtype
+        xr.testing.assert_identical(back.scores, pc.scores)
+        xr.testing.assert_identical(back.predict(ds), pc.predict(ds))
 
 
 def test_stacked_subjects_survive(tmp_path):

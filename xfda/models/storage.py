@@ -26,6 +26,7 @@ from xfda.data.names import unused
 from xfda.errors import DataError
 
 FORMAT = 1
+_TIME_TYPE = "xfda_type"
 _RESULTS = "FPCA", "FSVD", "CurveFLM", "ScalarFLM", "SIR"
 
 
@@ -151,7 +152,21 @@ def _plain(variable: xr.Variable) -> xr.Variable:
         attrs.pop(key, None)
     if data.dtype.kind in "mMO":
         attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
+        attrs[_TIME_TYPE] = str(data.dtype)
     return xr.Variable(variable.dims, data, attrs)
+
+
+def _with_times(variable: xr.Variable) -> xr.Variable:
+    """Times in the type that was saved. xarray's own guess from the units differs between its versions."""
+    if _TIME_TYPE not in variable.attrs:
+        return variable
+    dtype = np.dtype(variable.attrs[_TIME_TYPE])
+    unit: Any = "ns" if dtype.kind == "O" else np.datetime_data(dtype)[0]
+    dates = xr.coders.CFDatetimeCoder(use_cftime=dtype.kind == "O", time_unit=unit)
+    alone = xr.Dataset({" times": variable.to_base_variable()})
+    decoded = xr.decode_cf(alone, decode_times=dates, decode_timedelta=True).variables[" times"]
+    attrs = {key: value for key, value in decoded.attrs.items() if key not in (_TIME_TYPE, "dtype")}
+    return xr.Variable(decoded.dims, decoded.values.astype(dtype), attrs)
 
 
 def write(ds: xr.Dataset, path: str | os.PathLike[str]) -> None:
@@ -186,7 +201,7 @@ def load(source: str | os.PathLike[str] | xr.Dataset, *, chunks: int | None = No
         return _decode(source, "This Dataset", chunks)
     where = repr(os.fspath(source))
     try:
-        ds = xr.open_dataset(source, engine="netcdf4", decode_timedelta=None)
+        ds = xr.open_dataset(source, engine="netcdf4", decode_times=False, decode_timedelta=False)
     except (FileNotFoundError, PermissionError):
         raise
     except OSError as error:
@@ -226,9 +241,9 @@ def _decode(ds: xr.Dataset, where: str, chunks: int | None) -> Any:
 
 
 def _labelled(ds: xr.Dataset, node: dict[str, Any], chunks: int | None) -> xr.DataArray:
-    variable = ds.variables[node["labelled"]]
+    variable = _with_times(ds.variables[node["labelled"]])
     dims = dict(zip(variable.dims, node["dims"], strict=True))
-    coords = {key: ds.variables[stored] for key, stored in node["coords"].items()}
+    coords = {key: _with_times(ds.variables[stored]) for key, stored in node["coords"].items()}
     coords = {key: xr.Variable([dims[dim] for dim in c.dims], c.values, c.attrs) for key, c in coords.items()}
     data = variable.values if chunks is None else variable.chunk({variable.dims[0]: chunks}).data
     array = xr.DataArray(data, coords, node["dims"], node["name"], dict(variable.attrs))
