@@ -257,6 +257,17 @@ def test_unusable_terms_are_named(formula, message):
         ds.fda.flm(formula)
 
 
+@pytest.mark.parametrize(
+    "origin", [np.datetime64("2020-01-01", "s"), np.timedelta64(0, "s")], ids=["dates", "durations"]
+)
+def test_times_can_name_batches(origin):
+    ds, number = sim.curve_response(90, points=20)[0], np.arange(90) % 3
+    ds = ds.assign(number=("subject", number), batch=("subject", origin + number * np.timedelta64(36, "h")))
+    fit, expected = ds.fda.flm("y ~ C(batch)"), ds.fda.flm("y ~ C(number)").predict(ds)
+    assert_close(fit.predict(ds.assign(batch=ds.batch.astype(f"{origin.dtype.kind}8[ns]"))), expected)
+    assert_close(ds.fda.mean("y", by="batch"), ds.fda.mean("y", by="number"))
+
+
 def test_new_data_must_fit_the_model():
     ds = sim.curve_response(60)[0]
     ds.age.attrs["units"] = "year"

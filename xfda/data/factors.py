@@ -49,9 +49,14 @@ class Factor:
 
 def _keys(labels: Any) -> list[str]:
     """What must agree for two labels to be one level: 1, 1.0, True and " TRUE" do."""
-    texts = (label.decode(errors="replace") if isinstance(label, bytes) else str(label) for label in labels)
-    keys = (_WHOLE.sub(r"\1", normalize("NFC", text).strip().casefold()) for text in texts)
+    keys = (_WHOLE.sub(r"\1", normalize("NFC", _text(label)).strip().casefold()) for label in labels)
     return [{"true": "1", "false": "0"}.get(key, key) for key in keys]
+
+
+def _text(label: Any) -> str:
+    if isinstance(label, np.datetime64 | np.timedelta64 | pd.Timestamp | pd.Timedelta):
+        return str(pd.Index([label])[0]).removesuffix(" 00:00:00")  # the same in every resolution
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def distinct(values: Any) -> Any:
@@ -60,6 +65,8 @@ def distinct(values: Any) -> Any:
         parts = [block.map_blocks(pd.unique, meta=values._meta) for block in values.blocks]
         values = np.concatenate(engine.compute(parts, "reading"))
     found = pd.Series(pd.unique(values)).dropna()
+    if found.dtype.kind in "mM":
+        return found.map(_text)
     return as_text(found).dropna().drop_duplicates() if found.dtype.kind not in "fiub" else found
 
 
