@@ -62,9 +62,12 @@ def one_ridge(n, seed):
 
 
 def ridge(runs=50):
-    row("subjects", "frrk", "default", "a surface of zero", header=True)
+    row("subjects", "frrk", "default", header=True)
     for n in 100, 400, 1600:
-        row(n, *replicate(one_ridge, runs, n).mean(axis=0), squared_error(0, ridge_surface(GRID, GRID)))
+        row(n, *replicate(one_ridge, runs, n).mean(axis=0))
+    truth = ridge_surface(GRID, GRID)
+    seen = sim.published_modes(GRID) @ sim.published_modes(sim.FINE).T @ ridge_surface(sim.FINE, GRID) / sim.FINE.size
+    print(f"\nOf the surface's {squared_error(0, truth):.2f}, {squared_error(seen, truth):.2f} is outside x's span.")
 
 
 def one_covariance(name, n, seed):

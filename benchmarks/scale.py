@@ -27,6 +27,11 @@ def write_sparse(folder, size, part):
     ds.drop_vars("subject").to_netcdf(Path(folder, f"{part:04d}.nc"))
 
 
+def write_regression(folder, size, part):
+    ds = sim.curve_response(size, part, (4, 8))[0][["y", "x1", "age"]]
+    ds.drop_vars("subject").to_netcdf(Path(folder, f"{part:04d}.nc"))
+
+
 def write_dense(folder, size, part):
     rng, time = np.random.default_rng(part), np.linspace(0, 1, 500)
     scores, noise = rng.standard_normal((size, 4)) * sim.SDS, rng.standard_normal((2, size, 500))
@@ -137,13 +142,13 @@ def memory():
 def allocator():
     """Dask's workers return freed memory to the system at once, unless told otherwise."""
     row("`MALLOC_TRIM_THRESHOLD_`", "sparse `fpca`, s", "`flm`, curve response, s", header=True)
-    ds = sim.curve_response(100_000, points=(4, 8))[0].chunk(subject=25_000)
-    for threshold in 65536, None:
-        os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
-        with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": threshold}), cluster(2):
-            kept = ds.persist()
-            calls = partial(kept.fda.fpca, "y"), partial(kept.fda.flm, "y ~ x1 + age")
-            row(threshold, *(seconds(call, 20, 4) for call in calls))
+    with files(write_regression, 25_000, 4) as paths:
+        for threshold in 65536, None:
+            os.environ.pop("MALLOC_TRIM_THRESHOLD_", None)
+            with dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": threshold}), cluster(2):
+                ds = opened(paths)
+                calls = partial(ds.fda.fpca, "y"), partial(ds.fda.flm, "y ~ x1 + age")
+                row(threshold, *(seconds(call, 20, 4) for call in calls))
 
 
 if __name__ == "__main__":

@@ -183,12 +183,12 @@ def published_surface(case, s=GRID, t=GRID):
         return 4 * t * np.exp(s[:, None] - 2 * t)
     j = np.arange(1, 11)
     return np.outer(
-        _published_modes(s) @ (3 / np.sqrt(j) / 2.0**j),
+        published_modes(s) @ (3 / np.sqrt(j) / 2.0**j),
         np.sqrt(2) * np.sin(np.pi * np.outer(t, j)) @ ((-1.0) ** j / j**2),
     )
 
 
-def _published_modes(s):
+def published_modes(s):
     return np.concatenate([cosines(s, 1, 0), cosines(s, 9, 2)], axis=-1)
 
 
@@ -198,8 +198,8 @@ def published_design(case, n, signal_to_noise, seed, beta=None):
     scores = (-1.0) ** j * (4 / j**2 + np.sqrt(3) * rng.uniform(-1, 1, (n, 10)) / np.sqrt(j))
     s, t = visits(rng, n, 2, 5), visits(rng, n, 2, 5)
     kernel = beta(FINE, t.ravel()) if beta else published_surface(case, FINE, t.ravel())
-    y = np.einsum("knt,nk->nt", (_published_modes(FINE).T @ kernel / FINE.size).reshape(10, *t.shape), scores)
-    x = expand(_published_modes, scores, s) + 1.8031 / signal_to_noise * rng.standard_normal(s.shape)
+    y = np.einsum("knt,nk->nt", (published_modes(FINE).T @ kernel / FINE.size).reshape(10, *t.shape), scores)
+    x = expand(published_modes, scores, s) + 1.8031 / signal_to_noise * rng.standard_normal(s.shape)
     y += (2.5096, 1.1721)[case - 1] / signal_to_noise * rng.standard_normal(t.shape)
     return xr.merge([curve("x", s, x, "s"), curve("y", t, y)]).fda.set_axes("subject", ["s", "time"])
 

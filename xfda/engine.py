@@ -229,6 +229,15 @@ def _split(subjects: int, cells: int, fewest: int) -> list[slice]:
     return [slice(subjects * part // parts, subjects * (part + 1) // parts) for part in range(parts)]
 
 
+def ragged(function: Callable[..., Any], *arrays: Any) -> Any:
+    """A function of matching chunks of vectors, whose results have the first one's type and any length."""
+    import dask.array as da
+
+    inputs = [entry for array in arrays for entry in (da.asarray(array), "i")]
+    unknown = {"i": lambda _: np.nan}
+    return da.blockwise(function, "i", *inputs, adjust_chunks=unknown, meta=np.empty(0, arrays[0].dtype))
+
+
 def compute(collection: Any, label: str, started: float | None = None) -> Any:
     """Compute a dask collection on the scheduler in force, showing progress if it takes long."""
     import dask

@@ -59,23 +59,26 @@ def _text(label: Any) -> str:
     return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
-def distinct(values: Any) -> Any:
-    """The values that occur, without the missing ones."""
-    if engine.is_chunked(values):
-        parts = [block.map_blocks(pd.unique, meta=values._meta) for block in values.blocks]
-        values = np.concatenate(engine.compute(parts, "reading"))
+def distinct(values: Any, among: Any = None) -> Any:
+    """The values that occur, without the missing ones; `among` picks the entries that count."""
+    arrays = [values] if among is None else [values, among]
+    if any(map(engine.is_chunked, arrays)):
+        values = engine.compute(engine.ragged(_unique, *arrays), "reading")
+    else:
+        values = _unique(*arrays)
     found = pd.Series(pd.unique(values)).dropna()
     if found.dtype.kind in "mM":
         return found.map(_text)
     return as_text(found).dropna().drop_duplicates() if found.dtype.kind not in "fiub" else found
 
 
+def _unique(values: Any, among: Any = slice(None)) -> Any:
+    return pd.unique(values[among])
+
+
 def levels_of(panel: Panel, name: str, most: int, among: Any = None) -> Factor:
     """The levels that occur, in a categorical's own order or else sorted; `among` picks the subjects that count."""
-    values = panel.column(name)
-    if engine.is_chunked(among) and not engine.is_chunked(values):
-        among = engine.compute(among, "reading")
-    found = distinct(values if among is None else values[among]).sort_values()
+    found = distinct(panel.column(name), among).sort_values()
     if found.dtype.kind == "f" and (found % 1 == 0).all():
         found = found.astype(np.int64)
     declared = json.loads(panel.ds.variables[name].attrs.get(LEVELS, "[]"))

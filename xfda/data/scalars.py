@@ -29,7 +29,7 @@ def is_scalar(ds: xr.Dataset, name: str, subjects: Sequence[str]) -> bool:
         return int(engine.compute(_by_subject(_repeats, part, dim, np.int8).max().data, "reading"))
 
     # A curve nearly always shows itself in the first few subjects.
-    return repeats(variable.isel({subjects[0]: slice(16)})) < 2 and repeats(variable) == 1
+    return repeats(variable.isel({subjects[0]: slice(16)}).compute()) < 2 and repeats(variable) == 1
 
 
 def collapsed(ds: xr.Dataset, name: str, subjects: Sequence[str]) -> xr.Variable:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import and_
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from xfda.data.factors import Factor, is_factor, levels_of
 from xfda.data.names import has, listing
 from xfda.data.panel import SCALAR_TIME, Panel, Reading, Variable
 from xfda.data.scalars import is_missing, is_scalar
-from xfda.engine import Feed
+from xfda.engine import Feed, is_chunked
 from xfda.errors import DataError
 from xfda.models.model import reading_of
 from xfda.models.regression.formula import Atom, Formula, parse
@@ -102,12 +103,14 @@ def inputs_of(panel: Panel, atom: Atom, curve: bool, among: Any = None) -> list[
 
 def present(panel: Panel, names: Sequence[str]) -> Any:
     """For each subject, whether it has some value of every one of these variables."""
-    found = np.ones(len(panel.subjects), bool)
+    found = []
     for name in names:
         variable, dim = panel.decoded(name), roles.along(panel.ds, name, panel.subjects.dims)
-        known = ~xr.apply_ufunc(is_missing, variable, dask="parallelized", output_dtypes=[bool])
-        found = found & panel.subjects.rows(known.any(dim) if dim else known)
-    return found
+        lazy = is_chunked(variable.data)
+        missing = variable.data.map_blocks(is_missing, meta=np.empty(0, bool)) if lazy else is_missing(variable.values)
+        known = xr.Variable(variable.dims, ~missing)
+        found.append(panel.subjects.rows(known.any(dim) if dim else known))
+    return reduce(and_, found)
 
 
 def inclusion(readings: Sequence[Reading], weights: Feed) -> Feed:
