@@ -152,11 +152,11 @@ class Chunked:
             inputs += [array, ("subject", *(f"{place}-{axis}" for axis in range(1, array.ndim)))]
         axes = {f"new-{axis}": size for axis, size in enumerate(shape)}
         return da.blockwise(
-            partial(_compose, kernel, self.builder()),
+            partial(_run, kernel, self.builder()),
             ("subject", *axes),
             *inputs,
             new_axes=axes,
-            concatenate=True,
+            concatenate=False,  # it would copy each chunk
             align_arrays=False,
             meta=np.empty((0,) * (1 + len(shape)), dtype),
             name=f"xfda-{uuid.uuid4().hex}",
@@ -169,6 +169,15 @@ Source = Local | Chunked
 
 def _compose(outer: Callable[[Any], T], inner: Callable[..., Any], *arguments: Any) -> T:
     return outer(inner(*arguments))
+
+
+def _run(kernel: Callable[[Block], T], build: Callable[..., Block], *chunks: Any) -> T:
+    return kernel(build(*map(_unwrapped, chunks)))
+
+
+def _unwrapped(chunk: Any) -> Any:
+    """Dask wraps a chunk in a list for each axis that the result lacks."""
+    return _unwrapped(chunk[0]) if isinstance(chunk, list) else chunk
 
 
 def _recipes(feeds: Sequence[Feed]) -> list[tuple[Callable[..., Any], int]]:
