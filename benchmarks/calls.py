@@ -59,7 +59,7 @@ def calls(ds, folder):
 def table(points):
     columns = {}
     with tempfile.TemporaryDirectory() as folder:
-        for n in SIZES:
+        for n in SIZES[0], *SIZES:  # the first round only warms up
             ds = data(n, points)
             long = ds[["y", "age"]].fda.to_dataframe()
             found = {"`from_dataframe`": lambda long=long: xfda.from_dataframe(long, "subject", "time")}
@@ -68,6 +68,7 @@ def table(points):
         with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
             for n in SIZES:
                 data(n, points).to_netcdf(Path(folder, f"{n}.nc"))
+            for n in SIZES[0], *SIZES:
                 ds = xfda.open_dataset(Path(folder, f"{n}.nc"), chunks=n // 2)
                 columns[f"{n:,}, cluster"] = {name: seconds(call, 0.3, 3) for name, call in calls(ds, folder).items()}
     row("milliseconds", *columns, header=True)

@@ -136,8 +136,8 @@ def sir():
         times = []
         for ds in (plain := sim.sir_design("B", n, points=points)[0]), plain.chunk(subject=n // 4):
             times += [
-                seconds(lambda ds=ds: ds.fda.fpca("x").scores.compute()),
-                seconds(lambda ds=ds: ds.fda.sir("y ~ x", by="w")),
+                seconds(lambda ds=ds: ds.fda.fpca("x").scores.compute(), most=300),
+                seconds(lambda ds=ds: ds.fda.sir("y ~ x", by="w"), most=300),
             ]
         row("dense" if points == 200 else "sparse", f"{n:,}", *times[:2], times[1] / times[0], times[3] / times[2])
 
