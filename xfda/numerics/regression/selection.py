@@ -189,7 +189,7 @@ class _Search:
                 shape[1:] @ vectors[:, :size] / np.sqrt(total) * (total > 1e-6 * level * np.square(shape[0]).sum())
             )
             roots.append(root)
-        whole = scipy.sparse.block_diag(roots, format="csr")
+        whole = scipy.sparse.block_diag([scipy.sparse.coo_array(root) for root in roots], format="csr")
         self.gram, self.moment = np.asarray((reduced.gram @ whole).T @ whole), reduced.moment @ whole
         self.sizes = [size for root in roots for size in (1, root.shape[1] - 1)]
         ends = np.cumsum([0, *self.sizes])
