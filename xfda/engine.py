@@ -19,7 +19,7 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the thread controller looks)
 from threadpoolctl import ThreadpoolController
 
-from xfda.numerics.arrays import Floats
+from xfda.numerics.arrays import Floats, stacked
 from xfda.numerics.blocks import Block, join
 
 T = TypeVar("T")
@@ -96,7 +96,7 @@ class Local:
     def rows(self, kernel: Callable[[Block], Floats], shape: tuple[int, ...]) -> Any:
         """A kernel's (subject, *shape) results, stacked."""
         parts = list(_results(kernel, self.blocks, "scoring", self.started))
-        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return stacked(parts, sum(map(len, parts)))
 
 
 @dataclass(frozen=True)

@@ -38,10 +38,8 @@ class Surface:
         if len(times) == 1 and design.fixed == design.size:
             shapes = self.basis.evaluate(self.coefficients.T, times[0])
             return self.offset_basis.evaluate(self.offset, times[0]) + features.mean @ shapes.T
-        count, width = len(features.mean), times.shape[1]
-        return self.at(
-            design, features, np.arange(count).repeat(width), np.broadcast_to(times, (count, width)).ravel()
-        ).reshape(count, width)
+        count = len(features.mean)
+        return self.at(design, features, *flattened(count, times)).reshape(count, times.shape[1])
 
     def residuals(self, design: Design, features: Features, curves: Curves) -> Curves:
         if isinstance(curves, Grid):
@@ -93,6 +91,11 @@ class Errors:
         inside = np.linalg.lstsq(self.root, carried(square_root(covariance), basis, self.process.basis), rcond=1e-5)[0]
         values, vectors = np.linalg.eigh(inside @ inside.T)
         return replace(self, root=self.root @ (vectors * np.sqrt(1 - np.clip(values, 0, 0.8))))
+
+
+def flattened(count: int, times: Floats) -> tuple[np.ndarray, Floats]:
+    """Times (subject or 1, time) for `count` subjects, as each entry's subject and its time."""
+    return np.arange(count).repeat(times.shape[1]), np.broadcast_to(times, (count, times.shape[1])).ravel()
 
 
 def carried(coefficients: Floats, source: Basis, target: Basis) -> Floats:

@@ -7,6 +7,7 @@ import numpy as np
 from xfda.numerics.arrays import Floats, combine, triangle, variance_along
 from xfda.numerics.blocks import Points
 from xfda.numerics.conditioning import products
+from xfda.numerics.regression.curve import flattened
 from xfda.numerics.regression.curve_fit import CurveEstimate
 from xfda.numerics.regression.design import Design, Features
 
@@ -61,8 +62,7 @@ def _estimation(
         left, right, _ = triangle(design.fixed)
         pairs, place = mean.take(left, axis=1) * mean.take(right, axis=1), triangle(rows.shape[2])[2]
         return [variance_along(rows, (pairs @ paired).take(place, axis=1)) for paired in estimate.paired_spreads]
-    owner, time = np.arange(count).repeat(times.shape[1]), np.broadcast_to(times, (count, times.shape[1])).ravel()
-    timed, parts = design.timed(features, owner, time), []
+    timed, parts = design.timed(features, *flattened(count, times)), []
     for spread in estimate.spreads.values():
         root = rows @ np.tensordot(mean, spread[: design.fixed], 1)
         for values, own in zip(timed.T, spread[design.fixed :], strict=True):
